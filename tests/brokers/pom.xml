@@ -1,0 +1,19 @@
+<!-- Nothing is built from this: it names the jars that jars.py downloads. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>partition-discovery</groupId>
+  <artifactId>test-broker</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
