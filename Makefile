@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+.PHONY: demo test lint broker bench chaos
+
+demo: .venv/.runtime
+	$(BIN)/partition-discovery demo $(ARGS)
+
+test: lint .venv/.ray
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: .venv/.dev .venv/.ray
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+broker: .venv/.dev
+	$(BIN)/python -m tests.brokers
+
+bench: .venv/.dev .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+# Each stamp file records one finished install.
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.ray: .venv/.runtime
+	$(INSTALL) --editable '.[ray]'
+	@touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: .venv/.runtime
+	$(INSTALL) --group $*
+	@touch $@
