@@ -1,0 +1,147 @@
+"""What has been seen, and what a new listing changes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from discovery.model.changes import Changes
+from discovery.model.partition import Partition, Unavailable
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    # Each id is kept, not just the highest: that would hide one that was briefly unlisted.
+    partitions: dict[int, Partition] = field(default_factory=dict)
+    absent_since: float | None = None
+    former_ids: frozenset[str | None] = frozenset()
+    recreated_at: float = 0.0
+
+
+class Ledger:
+    """The partitions seen so far, whoever owns them. Time is passed in."""
+
+    def __init__(self, deletion_grace: float) -> None:
+        self._grace = deletion_grace
+        self._entries: dict[str, _Entry] = {}
+
+    def __iter__(self) -> Iterator[Partition]:
+        for entry in self._entries.values():
+            yield from entry.partitions.values()
+
+    def topics(self) -> Collection[str]:
+        return self._entries.keys()
+
+    def highest_id(self, topic: str) -> int | None:
+        entry = self._entries.get(topic)
+        return max(entry.partitions) if entry else None
+
+    def add(self, partition: Partition) -> bool:
+        """Record one partition, and say whether it was new."""
+        seen = self._entries.setdefault(partition.topic, _Entry()).partitions
+        if partition.id in seen:
+            return False
+        seen[partition.id] = partition
+        return True
+
+    def update(
+        self,
+        asked: Iterable[str],
+        listing: Iterable[Partition | Unavailable],
+        now: float,
+        owns: Callable[[Partition], bool],
+    ) -> Changes:
+        """Take in the answer for the topics `asked`: wholly or, on an error, not at all."""
+        listed: dict[str, list[Partition]] = defaultdict(list)
+        unavailable: dict[str, Unavailable] = {}
+        for item in listing:
+            if isinstance(item, Unavailable):
+                unavailable[item.topic] = item
+            else:
+                listed[item.topic].append(item)
+
+        draft = _Draft(now, self._grace)
+        for topic in asked:
+            entry = self._entries.get(topic)
+            if topic in listed or topic in unavailable:
+                draft.present(topic, entry, listed.get(topic, ()))
+            else:
+                draft.absent(topic, entry)
+
+        changes = Changes(
+            added=tuple(sorted(filter(owns, draft.added))),
+            removed=tuple(sorted(filter(owns, draft.removed))),
+            recreated=tuple(sorted(draft.recreated)),
+            deleted=tuple(sorted(draft.deleted)),
+            missing=tuple(sorted(draft.missing)),
+            unavailable=tuple(unavailable[topic] for topic in sorted(unavailable)),
+        )
+        self._entries.update(draft.entries)
+        for topic in draft.deleted:
+            del self._entries[topic]
+        return changes
+
+
+@dataclass
+class _Draft:
+    """One listing's effects, gathered without touching the ledger."""
+
+    now: float
+    grace: float
+    entries: dict[str, _Entry] = field(default_factory=dict)
+    added: list[Partition] = field(default_factory=list)
+    removed: list[Partition] = field(default_factory=list)
+    recreated: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+    def absent(self, topic: str, entry: _Entry | None) -> None:
+        if entry is None:
+            self.missing.append(topic)
+        elif entry.absent_since is None:
+            self.entries[topic] = replace(entry, absent_since=self.now)
+            self.missing.append(topic)
+        elif self.now - entry.absent_since < self.grace:
+            self.missing.append(topic)
+        else:
+            self.deleted.append(topic)
+            self.removed += entry.partitions.values()
+
+    def present(self, topic: str, entry: _Entry | None, listed: Collection[Partition]) -> None:
+        entry = entry or _Entry()
+        seen = entry.partitions
+        news = {
+            partition.id: partition
+            for partition in listed
+            if partition.id not in seen or seen[partition.id].topic_id != partition.topic_id
+        }
+        if news and self.now - entry.recreated_at < self.grace:
+            # A broker that lags behind may still describe the topic's former self.
+            news = {id: new for id, new in news.items() if new.topic_id not in entry.former_ids}
+        if not news and entry.absent_since is None:
+            return
+
+        gone = _superseded(seen, news.values())
+        kept = {id: partition for id, partition in seen.items() if id not in gone}
+        self.added += (partition for id, partition in news.items() if id not in kept)
+        known_ids = {id: new for id, new in news.items() if new.topic_id or id not in kept}
+        entry = replace(entry, partitions=kept | known_ids, absent_since=None)
+        if gone:
+            self.recreated.append(topic)
+            self.removed += gone.values()
+            former_ids = frozenset(partition.topic_id for partition in gone.values())
+            entry = replace(entry, former_ids=former_ids, recreated_at=self.now)
+        self.entries[topic] = entry
+
+
+def _superseded(seen: dict[int, Partition], news: Iterable[Partition]) -> dict[int, Partition]:
+    """The seen partitions whose topic id has been replaced.
+
+    Going by id drops the partitions that a recreated topic lacks, and lets a source whose
+    partitions are replaced one at a time give each an id of its own.
+    """
+    ended = {
+        seen[new.id].topic_id
+        for new in news
+        if new.id in seen and seen[new.id].is_other_than(new.topic_id)
+    }
+    return {id: partition for id, partition in seen.items() if partition.topic_id in ended}

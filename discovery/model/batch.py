@@ -1,0 +1,61 @@
+"""What the application is handed."""
+
+from collections.abc import Iterator, Sequence
+from typing import overload
+
+from discovery.model.errors import ConfigError
+from discovery.model.partition import Partition
+from discovery.model.record import Headers, Output, R
+
+
+class Batch(Sequence[R]):
+    """Consecutive records of one partition; never empty.
+
+    One made directly, as a test of a handler might, belongs to no worker: it only collects
+    what is sent in `outputs`.
+    """
+
+    __slots__ = ("first_offset", "next_offset", "outputs", "partition", "records")
+
+    def __init__(
+        self, partition: Partition, records: list[R], next_offset: int | None = None
+    ) -> None:
+        self.partition = partition
+        self.records = records
+        self.first_offset: int = records[0].offset()
+        self.next_offset: int = records[-1].offset() + 1 if next_offset is None else next_offset
+        self.outputs: list[Output] = []
+
+    def ack(self) -> None:
+        """Finish the batch, from any thread. Does nothing once it is finished or rolled back."""
+
+    def rollback(self) -> None:
+        """Give the batch back, to come again ahead of its partition's later records."""
+
+    def send(
+        self,
+        topic: str,
+        value: str | bytes | None,
+        key: str | bytes | None = None,
+        headers: Headers | None = None,
+    ) -> None:
+        """Write a record to `topic` if this batch gets finished, before its offset is committed."""
+        if not isinstance(value, str | bytes | None) or not isinstance(key, str | bytes | None):
+            raise ConfigError("a record's key and value are bytes, str or None: serialise them")
+        self.outputs.append(Output(topic, value, key, headers))
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @overload
+    def __getitem__(self, index: int) -> R: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[R]: ...
+    def __getitem__(self, index: int | slice) -> R | list[R]:
+        return self.records[index]
+
+    def __repr__(self) -> str:
+        return f"<Batch of {len(self)} from {self.partition} at {self.first_offset}>"

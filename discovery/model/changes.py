@@ -1,0 +1,23 @@
+"""What one round of discovery found."""
+
+from dataclasses import dataclass
+
+from discovery.model.partition import Partition, Unavailable
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """To follow them, stop reading `removed`, then start reading `added`. All are sorted."""
+
+    added: tuple[Partition, ...] = ()
+    """This shard's new partitions, those of recreated topics included."""
+    removed: tuple[Partition, ...] = ()
+    """This shard's partitions of the deleted and recreated topics, with their old topic ids."""
+    recreated: tuple[str, ...] = ()
+    """Topics whose id has changed."""
+    deleted: tuple[str, ...] = ()
+    """Topics that have now been missing for the whole grace period."""
+    missing: tuple[str, ...] = ()
+    """Topics that are named, or were seen before, and are absent. Repeated every round."""
+    unavailable: tuple[Unavailable, ...] = ()
+    """Topics that could not be described. Repeated every round."""

@@ -1,0 +1,41 @@
+"""A partition, and the note that a topic could not be looked at."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Partition:
+    """One partition of a topic.
+
+    `topic_id` tells a recreated topic from its namesake. It takes no part in equality or order,
+    and is None where the source has no ids.
+    """
+
+    topic: str
+    id: int
+    topic_id: str | None = field(default=None, compare=False, kw_only=True)
+
+    def __str__(self) -> str:
+        name = self.topic if self.topic.isprintable() else repr(self.topic)
+        return f"{name}[{self.id}]"
+
+    def is_other_than(self, topic_id: str | None) -> bool:
+        """Whether `topic_id` is known to belong to another topic of the same name."""
+        return topic_id != self.topic_id and topic_id is not None and self.topic_id is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    """A topic that may well exist, but cannot be described or read just now."""
+
+    topic: str
+    error: str
+
+
+def name_some(partitions: Iterable[Partition], most: int = 5) -> str:
+    """Name partitions in one short line, however many there are."""
+    ordered = sorted(partitions)
+    names = ", ".join(map(str, islice(ordered, most)))
+    return f"{names} and {len(ordered) - most} more" if len(ordered) > most else names

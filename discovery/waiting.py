@@ -1,0 +1,133 @@
+"""Waiting that a signal handler can end.
+
+A handler runs between two steps of the main thread, perhaps while that thread holds a lock, so
+`threading.Event.set` can deadlock in one. Nothing here takes a lock.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import ParamSpec, TypeVar
+
+import tenacity
+
+from discovery.model.errors import ClosedError, TransientError, WakeupError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Clock = Callable[[], float]
+
+RETRY = tenacity.Retrying(
+    retry=tenacity.retry_if_exception_type(TransientError),
+    wait=tenacity.wait_random_exponential(multiplier=0.02, min=0.01, max=2),
+    reraise=True,
+)
+"""The default policy for transient failures: without end, and at most 2 s apart."""
+
+
+class Bell:
+    """Tells whoever waits to look again."""
+
+    def __init__(self) -> None:
+        self._listeners: set[Callable[[], object]] = set()
+
+    def ring(self) -> None:
+        if self._listeners:
+            for listener in self._listeners.copy():
+                listener()
+
+    @contextmanager
+    def listening(self, listener: Callable[[], object]) -> Iterator[None]:
+        self._listeners.add(listener)
+        try:
+            yield
+        finally:
+            self._listeners.discard(listener)
+
+    def wait_for(self, look: Callable[[], T], timeout: float | None = None) -> T:
+        """Call `look` now and after each ring, until it gives something true or time is up."""
+        if (found := look()) or (timeout is not None and timeout <= 0):
+            return found
+        deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
+        rung: SimpleQueue[None] = SimpleQueue()
+        with self.listening(lambda: rung.put(None) if rung.empty() else None):
+            while not (found := look()) and (left := deadline - time.monotonic()) > 0:
+                with suppress(Empty):
+                    rung.get(timeout=min(left, 3600))
+        return found
+
+
+class Wakeup:
+    """A sticky, one-shot request to end a blocking call with `WakeupError`."""
+
+    def __init__(self, bell: Bell | None = None) -> None:
+        self._bell = bell or Bell()
+        self.is_set = False
+
+    def set(self) -> None:
+        self.is_set = True
+        self._bell.ring()
+
+    def check(self) -> None:
+        """Raise `WakeupError` if set, using the request up."""
+        if self.is_set:
+            self.is_set = False
+            raise WakeupError("woken by wakeup()")
+
+    def sleep(self, seconds: float) -> None:
+        self._bell.wait_for(self.check, seconds)
+
+    def result(self, future: Future[T], timeout: float | None = None) -> T:
+        """Wait for `future`; raises `TimeoutError` if time runs out first."""
+        future.add_done_callback(lambda _: self._bell.ring())
+        self._bell.wait_for(lambda: self.is_set or future.done(), timeout)
+        self.check()
+        return future.result(timeout=0)
+
+    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Make a blocking call interruptible. Once woken, it is left to end on its own thread."""
+        return self.result(in_background(partial(function, *args, **kwargs)))
+
+
+def in_background(function: Callable[[], T], name: str = "call") -> Future[T]:
+    """Run `function` on a daemon thread: unlike an executor's, it cannot hold up the exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=f"partition-discovery-{name}", daemon=True).start()
+    return future
+
+
+class ForkGuard:
+    """Remembers the process that opened something: its threads and sockets stay behind there."""
+
+    _current_pid = os.getpid()
+
+    def __init__(self) -> None:
+        self._pid = ForkGuard._current_pid
+
+    @property
+    def forked(self) -> bool:
+        return self._pid != ForkGuard._current_pid
+
+    def check(self) -> None:
+        if self._pid != ForkGuard._current_pid:
+            raise ClosedError(
+                f"this belongs to process {self._pid}, from before a fork: "
+                "make and open a new one in the child"
+            )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(ForkGuard, "_current_pid", os.getpid()))
