@@ -1,0 +1,296 @@
+"""The channel: lanes served in turn, within one budget of records and bytes."""
+
+import threading
+from bisect import insort
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from queue import SimpleQueue
+from typing import Generic
+
+from discovery.channel.lane import Lane, Parcel
+from discovery.channel.notices import Notice, pop_ready
+from discovery.model.errors import ChannelFullError
+from discovery.model.record import R
+from discovery.model.status import ChannelStatus
+from discovery.waiting import Bell
+
+Delivery = tuple[Lane[R], list[R], int, int]
+"""A lane, its next records, the offset after them, and their size in bytes."""
+
+_BATCHES_BY_SIZE = 32  # So that a few stuck batches of large records cannot fill the channel.
+_SHED_TO = 0.75
+
+
+class Channel(Generic[R]):
+    """Puts and takes are transactions, as in Flume's memory channel.
+
+    A taken batch keeps its room until it is finished, so a rollback always fits. One that
+    carries outputs keeps it until they are committed. Thread-safe, but not for signal handlers.
+    """
+
+    def __init__(
+        self, capacity: int, byte_capacity: int, transaction_capacity: int, batch_size: int
+    ) -> None:
+        self.capacity, self.byte_capacity = capacity, byte_capacity
+        self.transaction_capacity = transaction_capacity
+        self.bell = Bell()
+        """Rings when there may be something to take."""
+        self.changed: SimpleQueue[Lane[R]] = SimpleQueue()
+        """Lanes whose `wants_records` may have changed, for the reader to follow."""
+        self._batch_size, self._batch_bytes = batch_size, byte_capacity // _BATCHES_BY_SIZE
+        self._lock = threading.Lock()
+        self._room = Bell()
+        self._turns: OrderedDict[Lane[R], None] = OrderedDict()
+        self._notices: deque[Notice] = deque()
+        self._outbox: list[Parcel[R]] = []
+        self._held = self._held_bytes = self._in_flight = self._size = self._turned_away = 0
+        self._put_attempts = self._put_successes = self._take_attempts = self._take_successes = 0
+        self._rollbacks = self._finished_bytes = 0
+
+    @contextmanager
+    def putting(self, keep_alive: float) -> Iterator[list[Delivery[R]]]:
+        """Stage deliveries in a list, and put all of them or none.
+
+        Raises `ChannelFullError` if there is no room within `keep_alive` seconds.
+        """
+        staged: list[Delivery[R]] = []
+        try:
+            yield staged
+        finally:
+            count = sum([len(delivery[1]) for delivery in staged])
+            self._put_attempts += count
+        if count > self.transaction_capacity:
+            raise ValueError(f"{count} records in a put of at most {self.transaction_capacity}")
+        if not self._room.wait_for(lambda: self._fits(count), keep_alive):
+            self._turned_away = count
+            self.bell.ring()
+            raise ChannelFullError
+        with self._lock:
+            self._turned_away = 0
+            for lane, records, next_offset, size in staged:
+                if not lane.retired:
+                    self._append(lane, records, next_offset, size)
+        self.bell.ring()
+
+    def take(self, *, exclusive: bool = False) -> Parcel[R] | Notice | None:
+        """A notice that is due, or else the next lane's batch. Never waits.
+
+        With `exclusive`, a lane gives nothing more until its last batch is settled.
+        """
+        with self._lock:
+            if self._notices and (notice := pop_ready(self._notices, settled=exclusive)):
+                return notice
+            for lane in self._turns:
+                if not (exclusive and lane.taken):
+                    break
+            else:
+                self._take_attempts += 1
+                return None
+            parcel = lane.waiting[0]
+            parcel.fresh = False
+            # In this order a KeyboardInterrupt between the two cannot hide it from `position`.
+            lane.taken.append(parcel)
+            lane.waiting.popleft()
+            if lane.waiting:
+                self._turns.move_to_end(lane)
+            else:
+                del self._turns[lane]
+            if lane.shed and len(lane.waiting) <= 1:
+                lane.shed = False
+                self.changed.put(lane)
+            count = len(parcel.records)
+            self._take_attempts += count
+            self._in_flight += count
+            return parcel
+
+    def finish(self, parcel: Parcel[R]) -> None:
+        """Commit a take."""
+        with self._lock:
+            if parcel not in parcel.lane.taken:
+                return
+            if parcel.outputs:
+                self._outbox.append(parcel)
+            else:
+                self._free(parcel)
+            parcel.lane.taken.remove(parcel)
+            count = len(parcel.records)
+            self._in_flight -= count
+            self._size -= count
+            self._take_successes += count
+            self._finished_bytes += parcel.size
+        self._room.ring()
+        self.bell.ring()
+
+    def give_back(self, parcel: Parcel[R]) -> None:
+        """Roll a take back, to its place at the head of its lane."""
+        with self._lock:
+            lane = parcel.lane
+            if parcel not in lane.taken:
+                return
+            parcel.outputs = []
+            insort(lane.waiting, parcel, key=attrgetter("first_offset"))
+            lane.taken.remove(parcel)
+            self._in_flight -= len(parcel.records)
+            self._rollbacks += 1
+            if not lane.paused:
+                self._turns[lane] = None
+                self._turns.move_to_end(lane, last=False)
+        self.bell.ring()
+
+    def post(self, notice: Notice) -> None:
+        with self._lock:
+            self._notices.append(notice)
+        self.bell.ring()
+
+    def open(self, lanes: Iterable[Lane[R]]) -> None:
+        """Let gated lanes be fetched."""
+        with self._lock:
+            for lane in lanes:
+                lane.gated_at = None
+                self.changed.put(lane)
+
+    def retire(self, lane: Lane[R], *, drop: bool = False) -> None:
+        """Accept no more for `lane`. What waits in it is still handed out, unless `drop`."""
+        with self._lock:
+            lane.retired = True
+            if drop or lane.paused:
+                self._trim(lane, keep=0, fresh_only=False)
+            self.changed.put(lane)
+
+    def set_paused(self, lane: Lane[R], paused: bool) -> None:
+        with self._lock:
+            lane.paused = paused
+            if paused:
+                self._turns.pop(lane, None)
+            elif lane.waiting:
+                self._turns[lane] = None
+            self.changed.put(lane)
+        self.bell.ring()
+
+    def rewind(self, lane: Lane[R]) -> None:
+        """Drop a resting lane's queue, to be fetched again. For the reader thread only."""
+        with self._lock:
+            self._trim(lane, keep=0)
+
+    def shed(self) -> None:
+        """Rest the lanes with a backlog, and trim the longest to make room for the others.
+
+        For the reader thread only.
+        """
+        with self._lock:
+            backlogged = [lane for lane in self._turns if len(lane.waiting) > 1]
+            for lane in sorted(backlogged, key=lambda lane: -len(lane.waiting)):
+                if lane.retired or lane.stuck:  # Their records cannot be fetched again.
+                    continue
+                lane.shed = True
+                self.changed.put(lane)
+                for keep in reversed(range(1, len(lane.waiting))):
+                    if self._fill() <= _SHED_TO:
+                        break
+                    self._trim(lane, keep)
+
+    def progress(self, lanes: Iterable[Lane[R]]) -> dict[Lane[R], int]:
+        with self._lock:
+            return {lane: lane.position for lane in lanes}
+
+    def outbox(self) -> list[Parcel[R]]:
+        """The finished batches whose outputs await a commit."""
+        with self._lock:
+            return self._outbox.copy()
+
+    def release(self, parcels: Collection[Parcel[R]]) -> None:
+        """Free the room of batches whose outputs are committed."""
+        released = set(parcels)
+        with self._lock:
+            self._outbox = [parcel for parcel in self._outbox if parcel not in released]
+            for parcel in released:
+                self._free(parcel)
+        self._room.ring()
+
+    @property
+    def jammed(self) -> bool:
+        """Whether nothing can move until the application settles a batch that it holds."""
+        with self._lock:
+            if not self._turned_away or self._fits(self._turned_away) or self._turns:
+                return False
+            freed_soon = any(parcel.next_offset <= parcel.lane.position for parcel in self._outbox)
+            return self._in_flight > 0 and not freed_soon
+
+    def status(self) -> ChannelStatus:
+        with self._lock:
+            return ChannelStatus(
+                capacity=self.capacity,
+                byte_capacity=self.byte_capacity,
+                size=self._size - self._in_flight,
+                in_flight=self._in_flight,
+                held_bytes=self._held_bytes,
+                put_attempts=self._put_attempts,
+                put_successes=self._put_successes,
+                take_attempts=self._take_attempts,
+                take_successes=self._take_successes,
+                rollbacks=self._rollbacks,
+                finished_bytes=self._finished_bytes,
+            )
+
+    def _fits(self, count: int) -> bool:
+        # The bytes may overshoot by one put, or a record larger than the budget could never pass.
+        return not count or (
+            self._held + count <= self.capacity and self._held_bytes < self.byte_capacity
+        )
+
+    def _fill(self) -> float:
+        return max(self._held / self.capacity, self._held_bytes / self.byte_capacity)
+
+    def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
+        lane.next_offset = next_offset
+        lane.unreadable = None
+        if not records:
+            return
+        count, waiting = len(records), lane.waiting
+        self._held += count
+        self._size += count
+        self._held_bytes += size
+        self._put_successes += count
+        if not waiting and not lane.paused:
+            self._turns[lane] = None
+        if count > self._batch_size or size > self._batch_bytes:
+            waiting += self._cut_up(lane, records, next_offset, size)
+        elif (
+            waiting
+            and (last := waiting[-1]).fresh
+            and len(last.records) + count <= self._batch_size
+            and last.size + size <= self._batch_bytes
+        ):
+            last.records += records
+            last.next_offset = next_offset
+            last.size += size
+        else:
+            waiting.append(Parcel(self, lane, records, next_offset, size))
+
+    def _cut_up(
+        self, lane: Lane[R], records: list[R], next_offset: int, size: int
+    ) -> Iterator[Parcel[R]]:
+        count = len(records)
+        step = max(1, min(self._batch_size, count * self._batch_bytes // (size or 1)))
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            after = records[stop].offset() if stop < count else next_offset
+            share = size * stop // count - size * start // count
+            yield Parcel(self, lane, records[start:stop], after, share)
+
+    def _trim(self, lane: Lane[R], keep: int, *, fresh_only: bool = True) -> None:
+        while len(lane.waiting) > keep and (lane.waiting[-1].fresh or not fresh_only):
+            parcel = lane.waiting.pop()
+            lane.next_offset = parcel.first_offset
+            self._size -= len(parcel.records)
+            self._free(parcel)
+        if len(lane.waiting) <= 1 and not keep:
+            lane.shed = False
+        if not lane.waiting:
+            self._turns.pop(lane, None)
+
+    def _free(self, parcel: Parcel[R]) -> None:
+        self._held -= len(parcel.records)
+        self._held_bytes -= parcel.size

@@ -1,0 +1,78 @@
+"""One partition's queue in the channel."""
+
+from collections import deque
+from typing import Generic, Protocol
+
+from discovery.model.batch import Batch
+from discovery.model.partition import Partition
+from discovery.model.record import R
+
+
+class Settler(Protocol[R]):
+    def finish(self, parcel: "Parcel[R]") -> None: ...
+    def give_back(self, parcel: "Parcel[R]") -> None: ...
+
+
+class Parcel(Batch[R]):
+    """A batch that holds room in a channel."""
+
+    __slots__ = ("_channel", "fresh", "lane", "size")
+
+    def __init__(
+        self, channel: Settler[R], lane: "Lane[R]", records: list[R], next_offset: int, size: int
+    ) -> None:
+        super().__init__(lane.partition, records, next_offset)
+        self._channel = channel
+        self.lane = lane
+        self.size = size
+        self.fresh = True  # Never handed out, so it may still be extended or dropped.
+
+    def ack(self) -> None:
+        self._channel.finish(self)
+
+    def rollback(self) -> None:
+        self._channel.give_back(self)
+
+
+class Lane(Generic[R]):
+    """One unbroken stretch of reading a partition.
+
+    A recreation or a seek retires the lane and opens another, so that an ack from before it
+    cannot move the new position. Lanes change only under their channel's lock.
+    """
+
+    def __init__(self, partition: Partition, offset: int, end: int | None = None) -> None:
+        self.partition = partition
+        self.next_offset = offset
+        """Where fetching goes on."""
+        self.end = end
+        self.waiting: deque[Parcel[R]] = deque()
+        self.taken: list[Parcel[R]] = []
+        self.gated_at: int | None = None
+        """The position to report until the application has had the event that opens this lane."""
+        self.paused = False
+        self.shed = False
+        """Fetching rests until the application has worked the queue down."""
+        self.stuck = False
+        """Its next offset is out of range."""
+        self.retired = False
+        self.unreadable: str | None = None
+
+    @property
+    def position(self) -> int:
+        """The first offset not finished: everything before it may be committed."""
+        if self.gated_at is not None:
+            return self.gated_at
+        position = self.waiting[0].first_offset if self.waiting else self.next_offset
+        for parcel in self.taken:
+            position = min(position, parcel.first_offset)
+        return position
+
+    @property
+    def at_end(self) -> bool:
+        return self.end is not None and self.next_offset >= self.end
+
+    @property
+    def wants_records(self) -> bool:
+        resting = self.paused or self.shed or self.stuck or self.retired
+        return not (resting or self.at_end or self.gated_at is not None)

@@ -1,0 +1,120 @@
+"""The contracts that a connector implements.
+
+Any method here raises `TransientError` for a failure that may pass, and `SourceError` or
+`ConfigError` for one that will not. None may block for more than a few seconds.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic
+
+from discovery.discoverer import PartitionDiscoverer
+from discovery.model.claim import Commit
+from discovery.model.partition import Partition, Unavailable
+from discovery.model.record import Output, R
+from discovery.model.shard import Shard
+from discovery.model.topics import Topics
+from discovery.ownership import Rule
+
+
+@dataclass(slots=True)
+class Fetched(Generic[R]):
+    """Consecutive records of one partition. With no records, it only moves the position."""
+
+    partition: Partition
+    records: list[R]
+    next_offset: int
+    size: int
+    """Roughly how many bytes the records hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutOfRange:
+    """The log does not hold `offset`. The partition stays stopped until it is assigned again."""
+
+    partition: Partition
+    offset: int
+
+
+class Reader(ABC, Generic[R]):
+    """Fetches records. Only the worker's reader thread calls it."""
+
+    @abstractmethod
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        """Start reading these partitions too, without disturbing the others."""
+
+    @abstractmethod
+    def unassign(self, partitions: Collection[Partition]) -> None:
+        """Stop reading these, and drop whatever was fetched ahead for them."""
+
+    @abstractmethod
+    def read(self, limit: int, timeout: float) -> Iterable[Fetched[R] | OutOfRange | Unavailable]:
+        """Give at most `limit` records, waiting up to `timeout` seconds if there are none."""
+
+    def close(self) -> None:
+        pass
+
+
+class Offsets(ABC):
+    """Looks offsets up. A partition that cannot be answered for just now is left out."""
+
+    @abstractmethod
+    def earliest(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+
+    @abstractmethod
+    def latest(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The offset after the last record that a reader may see."""
+
+    @abstractmethod
+    def at_time(self, partitions: Collection[Partition], moment: datetime) -> dict[Partition, int]:
+        """The first offset stamped `moment` or later, or else the latest."""
+
+
+class OffsetStore(ABC):
+    """Keeps one group's commits. Only one call is in progress at a time."""
+
+    accepts_outputs = False
+    """Whether `write` can deliver the records of `Batch.send`."""
+
+    @abstractmethod
+    def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
+        """Each partition's commit, or None. One whose commit is unknown just now is left out."""
+
+    @abstractmethod
+    def read_all(self) -> dict[Partition, Commit]:
+        """Every commit of the group."""
+
+    @abstractmethod
+    def write(
+        self, commits: Mapping[Partition, Commit], outputs: Sequence[Output] = ()
+    ) -> dict[Partition, str]:
+        """Deliver `outputs`, marking each, then store `commits`. Give those refused, with why."""
+
+    def open(self) -> None:  # noqa: B027
+        """Called once the discoverer is open, before a worker's first read."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+@dataclass(frozen=True)
+class Connection(Generic[R]):
+    """The parts of a source that one worker uses. Opening the discoverer connects them."""
+
+    discoverer: PartitionDiscoverer
+    reader: Reader[R]
+    offsets: Offsets
+    store: OffsetStore | None = None
+
+
+class Source(ABC, Generic[R]):
+    """A picklable description of where records come from."""
+
+    group: str | None = None
+    """The name under which progress is stored. Without one, nothing is committed."""
+
+    @abstractmethod
+    def connection(self, topics: Topics, shard: Shard, rule: Rule, **options: Any) -> Connection[R]:
+        """Make the parts for one worker, without any IO. `options` are the discoverer's."""

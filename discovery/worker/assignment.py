@@ -1,0 +1,124 @@
+"""The partitions a worker holds, and how each change reaches the channel and the application."""
+
+import logging
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+from typing import Generic
+
+from discovery.channel import Channel, Lane, Notice
+from discovery.model.claim import Commit
+from discovery.model.errors import ConfigError
+from discovery.model.events import Event, PartitionsAdded
+from discovery.model.partition import Partition
+from discovery.model.record import R
+
+log = logging.getLogger("discovery")
+
+
+@dataclass(slots=True, eq=False)
+class Holding(Generic[R]):
+    """A partition that is being read."""
+
+    lane: Lane[R]
+    generation: int
+    stored: Commit | None
+    """What the store holds, as far as this worker knows."""
+    saved: int
+    """The position that a restart would resume from."""
+    known_end: int | None = None
+
+    @property
+    def unread(self) -> range:
+        return range(self.lane.next_offset, self.known_end or 0)
+
+
+class Assignment(Generic[R]):
+    """Changed by the control thread alone, except for pauses. Any thread may take `snapshot`."""
+
+    def __init__(self, channel: Channel[R]) -> None:
+        self.held: dict[Partition, Holding[R]] = {}
+        self.wanted: set[Partition] = set()
+        """This shard's, but not taken yet."""
+        self.missing: set[str] = set()
+        self._channel = channel
+        self._lock = threading.Lock()
+        self._paused: dict[str, dict[int | None, bool]] = {}  # None stands for the whole topic.
+
+    def snapshot(self) -> tuple[list[Holding[R]], list[Partition], list[str]]:
+        with self._lock:
+            holdings, wanted, missing = self.held.copy(), self.wanted.copy(), self.missing.copy()
+        return [holdings[p] for p in sorted(holdings)], sorted(wanted), sorted(missing)
+
+    def report(
+        self,
+        event: Event,
+        topic: str | None = None,
+        after: Sequence[Lane[R]] = (),
+        opens: Sequence[Lane[R]] = (),
+    ) -> None:
+        """Log `event` now, and queue it for the application."""
+        log.log(event.level, "%s", event)
+        self._channel.post(Notice(event, topic, after, opens))
+
+    def take(self, holdings: Collection[Holding[R]]) -> None:
+        lanes = sorted((holding.lane for holding in holdings), key=attrgetter("partition"))
+        with self._lock:
+            for holding in holdings:
+                self._install(holding, gated_at=holding.lane.next_offset)
+                self.wanted.discard(holding.lane.partition)
+        for topic, group in groupby(lanes, key=lambda lane: lane.partition.topic):
+            opened = list(group)
+            partitions = tuple(lane.partition for lane in opened)
+            offsets = tuple(lane.next_offset for lane in opened)
+            self.report(PartitionsAdded(partitions, offsets), topic, opens=opened)
+
+    def drop(self, partitions: Iterable[Partition]) -> dict[Partition, Holding[R]]:
+        """Let go of partitions that are gone. What was already fetched is still handed out."""
+        dropped = {}
+        with self._lock:
+            for partition in partitions:
+                self.wanted.discard(partition)
+                if holding := self.held.pop(partition, None):
+                    self._channel.retire(holding.lane)
+                    dropped[partition] = holding
+        return dropped
+
+    def seek(self, holding: Holding[R], offset: int, event: Event, *, drain: bool) -> None:
+        """Go on from `offset` once the application has had `event`.
+
+        With `drain`, what was fetched comes first, and the commit stays put until then.
+        """
+        old = holding.lane
+        self._channel.retire(old, drop=not drain)
+        with self._lock:
+            holding.lane = Lane(old.partition, offset, old.end)
+            self._install(holding, self._channel.progress([old])[old] if drain else offset)
+        self.report(event, old.partition.topic, after=[old], opens=[holding.lane])
+
+    def set_paused(self, targets: Collection[Partition | str], paused: bool) -> None:
+        """Pause or resume partitions, or whole topics with the partitions they may yet get."""
+        for target in targets:
+            if not isinstance(target, Partition | str):
+                raise ConfigError(f"pause and resume take partitions and topics, not {target!r}")
+        with self._lock:
+            for target in targets:
+                if isinstance(target, str):
+                    self._paused[target] = {None: paused}
+                else:
+                    self._paused.setdefault(target.topic, {})[target.id] = paused
+            self._paused = {t: ids for t, ids in self._paused.items() if any(ids.values())}
+            for partition, holding in self.held.items():
+                if holding.lane.paused != self._is_paused(partition):
+                    self._channel.set_paused(holding.lane, not holding.lane.paused)
+
+    def _install(self, holding: Holding[R], gated_at: int) -> None:
+        lane = holding.lane
+        lane.gated_at, lane.paused = gated_at, self._is_paused(lane.partition)
+        self.held[lane.partition] = holding
+
+    def _is_paused(self, partition: Partition) -> bool:
+        ids: Mapping[int | None, bool] = self._paused.get(partition.topic, {})
+        return ids.get(partition.id, ids.get(None, False))

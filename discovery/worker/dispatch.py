@@ -1,0 +1,100 @@
+"""What `run` and `run_async` share: which batch may start next, and when to end."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic
+
+import tenacity
+
+from discovery.model.batch import Batch
+from discovery.model.errors import ConfigError
+from discovery.model.record import R
+from discovery.model.tuning import require_positive
+from discovery.worker.attempts import Attempts
+from discovery.worker.engine import Engine
+
+log = logging.getLogger("discovery")
+
+
+class Dispatch(ABC, Generic[R]):
+    """Runs up to `slots` batches side by side, at most one from each partition."""
+
+    def __init__(
+        self,
+        engine: Engine[R],
+        handler: Callable[[Batch[R]], object],
+        slots: int,
+        retry: tenacity.Retrying | None,
+        dead_letter_topic: str | None,
+    ) -> None:
+        require_positive("the number of threads or tasks", slots, whole=True)
+        if not callable(handler):
+            raise ConfigError(f"the handler must be a function of one batch, not {handler!r}")
+        if not isinstance(retry, tenacity.Retrying | None):
+            raise ConfigError("retry must be a tenacity.Retrying(...), also for async handlers")
+        if dead_letter_topic is not None:
+            _check_dead_letter_topic(engine, dead_letter_topic)
+        self._engine = engine
+        self._bell = engine.channel.bell
+        self._handler = handler
+        self._slots = slots
+        self._attempts = Attempts[R](self._call, self._sleep, retry, dead_letter_topic)
+        self._running: dict[object, Batch[R]] = {}
+        self._ending = False
+
+    @abstractmethod
+    async def _call(self, batch: Batch[R]) -> object: ...
+
+    @abstractmethod
+    async def _sleep(self, seconds: float) -> None:
+        """Wait between retries; raise `Abandoned` if the run ends meanwhile."""
+
+    def _look(self) -> Batch[R] | bool:
+        """A batch that may start, True at the end, or False for "not yet"."""
+        self._engine.check()
+        if self._is_ending():
+            return True
+        batch = len(self._running) < self._slots and self._engine.take(exclusive=True)
+        if batch and self._attempts.errors:  # It may be the very batch that has just failed.
+            batch.rollback()
+            return True
+        return batch or self._is_ending()
+
+    def _is_ending(self) -> bool:
+        engine = self._engine
+        return self._ending or engine.stopped or bool(self._attempts.errors or engine.failure)
+
+    def _begin_ending(self) -> None:
+        self._ending = True
+        self._bell.ring()
+
+    def _vacate(self, ticket: object) -> None:
+        del self._running[ticket]
+        self._bell.ring()
+
+    def _is_idle(self) -> bool:
+        return not self._running
+
+    def _conclude(self) -> None:
+        if self._running:
+            log.warning(
+                "%d handlers did not end in time; their batches stay unfinished", len(self._running)
+            )
+        if self._attempts.errors:
+            raise self._attempts.errors[0]
+
+
+def _check_dead_letter_topic(engine: Engine[R], topic: str) -> None:
+    store = engine.connection.store
+    if not isinstance(topic, str) or not topic:
+        raise ConfigError(f"dead_letter_topic must be a topic name, not {topic!r}")
+    if topic in engine.plan.topics:
+        raise ConfigError(
+            f"the dead-letter topic {topic!r} is in the subscription, so its records would fail "
+            "again without end: rename it, or leave it out with exclude="
+        )
+    if not (store and store.accepts_outputs):
+        raise ConfigError(
+            "dead letters go out with commits: use a source that can write, and give it a group"
+        )

@@ -1,0 +1,142 @@
+"""The reader thread's loop: from the source's reader into the channel."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from queue import Empty
+from typing import Generic
+
+from discovery.channel import Channel, Lane
+from discovery.channel.channel import Delivery
+from discovery.model.errors import ChannelFullError
+from discovery.model.partition import Partition, Unavailable
+from discovery.model.record import R
+from discovery.source import Fetched, OutOfRange, Reader
+from discovery.waiting import Clock
+
+_PATIENCE = 0.25  # How long a full channel may keep the lanes with no backlog waiting.
+
+
+class Pump(Generic[R]):
+    """Keeps the reader's assignment equal to the lanes that want records, and moves those.
+
+    `attention` is called when a lane is stuck, unreadable or at its end, or outputs fill the
+    channel: all matters for the control thread.
+    """
+
+    def __init__(
+        self, reader: Reader[R], channel: Channel[R], attention: Callable[[], None], clock: Clock
+    ) -> None:
+        self._reader, self._channel, self._attention, self._clock = (
+            reader,
+            channel,
+            attention,
+            clock,
+        )
+        self._fetching: dict[Partition, Lane[R]] = {}
+        self._staged: list[Delivery[R]] = []
+        self._out_of_range: list[Lane[R]] = []
+        self._full_since: float | None = None
+
+    def step(self, timeout: float) -> None:
+        """Read once and put once; each may wait for `timeout` seconds."""
+        self._follow_lanes(0 if self._fetching else timeout)
+        if not self._staged:
+            self._full_since = None
+            self._read(timeout if self._fetching else 0)
+        if self._staged:
+            self._put(timeout)
+        if self._out_of_range and not self._staged:
+            for lane in self._out_of_range:
+                lane.stuck = True
+                self._channel.changed.put(lane)
+            self._out_of_range.clear()
+            self._attention()
+
+    def _follow_lanes(self, timeout: float) -> None:
+        if not timeout and self._channel.changed.empty():
+            return
+        # Each lane is judged once, since other threads may change it again meanwhile.
+        wanted = {lane: lane.wants_records for lane in self._changed_lanes(timeout)}
+        stopped = {
+            lane
+            for lane, wants in wanted.items()
+            if not wants and self._fetching.get(lane.partition) is lane
+        }
+        started = [
+            lane
+            for lane, wants in wanted.items()
+            if wants and self._fetching.get(lane.partition) is not lane
+        ]
+        stopped.update(
+            self._fetching[new.partition] for new in started if new.partition in self._fetching
+        )
+        if stopped:
+            self._reader.unassign([self._fetching.pop(old.partition).partition for old in stopped])
+            self._staged = [delivery for delivery in self._staged if delivery[0] not in stopped]
+            self._out_of_range = [lane for lane in self._out_of_range if lane not in stopped]
+        for lane, wants in wanted.items():
+            if not wants and lane.paused and not lane.stuck:
+                self._channel.rewind(lane)
+        if started:
+            self._fetching.update((lane.partition, lane) for lane in started)
+            self._reader.assign({lane.partition: lane.next_offset for lane in started})
+
+    def _changed_lanes(self, timeout: float) -> Iterator[Lane[R]]:
+        try:
+            yield self._channel.changed.get(timeout=timeout)
+            while True:
+                yield self._channel.changed.get_nowait()
+        except Empty:
+            return
+
+    def _read(self, timeout: float) -> None:
+        for item in self._reader.read(self._channel.transaction_capacity, timeout):
+            if isinstance(item, Fetched):
+                lane = self._fetching[item.partition]
+                if lane.end is not None and item.next_offset >= lane.end:
+                    item = _up_to(lane.end, item)
+                self._staged.append((lane, item.records, item.next_offset, item.size))
+            elif isinstance(item, OutOfRange):
+                self._out_of_range.append(self._fetching[item.partition])
+            else:
+                self._mark_unreadable(item)
+
+    def _put(self, timeout: float) -> None:
+        try:
+            with self._channel.putting(keep_alive=timeout) as staged:
+                staged += self._staged
+        except ChannelFullError:
+            self._relieve()
+            return
+        self._staged = []
+        for lane, *_ in staged:
+            if lane.end is not None and lane.at_end:
+                self._channel.changed.put(lane)
+                self._attention()
+
+    def _relieve(self) -> None:
+        """Keep a backlog from starving the other lanes.
+
+        Shedding costs a second fetch of what was fetched ahead, so it waits for a likely victim.
+        """
+        if self._channel.outbox():
+            self._attention()
+        now = self._clock()
+        if self._full_since is None:
+            self._full_since = now
+        if now - self._full_since >= _PATIENCE and any(
+            not lane.waiting for lane in self._fetching.values()
+        ):
+            self._channel.shed()
+
+    def _mark_unreadable(self, unavailable: Unavailable) -> None:
+        for partition, lane in self._fetching.items():
+            if partition.topic == unavailable.topic:
+                lane.unreadable = unavailable.error
+        self._attention()
+
+
+def _up_to(end: int, fetched: Fetched[R]) -> Fetched[R]:
+    records = fetched.records[: bisect_left(fetched.records, end, key=lambda r: r.offset())]
+    size = fetched.size * len(records) // (len(fetched.records) or 1)
+    return Fetched(fetched.partition, records, end, size)

@@ -1,0 +1,57 @@
+"""`Worker.run`: a plain handler, on the caller's thread or on several."""
+
+from contextlib import suppress
+from queue import SimpleQueue
+
+from discovery.model.batch import Batch
+from discovery.model.record import R
+from discovery.waiting import in_background
+from discovery.worker.attempts import Abandoned
+from discovery.worker.dispatch import Dispatch
+from discovery.worker.signals import stopping_on_signals
+
+
+class ThreadedRun(Dispatch[R]):
+    def run(self) -> None:
+        with stopping_on_signals(self._engine.stop):
+            if self._slots > 1:
+                self._run_on_threads()
+            else:
+                while not isinstance(batch := self._bell.wait_for(self._look), bool):
+                    self._settle(batch)
+        self._conclude()
+
+    def _run_on_threads(self) -> None:
+        tickets: SimpleQueue[object] = SimpleQueue()
+
+        def serve() -> None:
+            for ticket in iter(tickets.get, None):
+                self._settle(self._running[ticket])
+                self._vacate(ticket)
+
+        for _ in range(self._slots):
+            in_background(serve, "handler")
+        grace = self._engine.plan.tuning.stop_grace
+        try:
+            while not isinstance(batch := self._bell.wait_for(self._look), bool):
+                self._running[ticket := object()] = batch
+                tickets.put(ticket)
+        except KeyboardInterrupt:
+            grace = 0
+            raise
+        finally:
+            self._begin_ending()
+            for _ in range(self._slots):
+                tickets.put(None)
+            self._bell.wait_for(self._is_idle, grace)
+
+    def _settle(self, batch: Batch[R]) -> None:
+        with suppress(StopIteration):
+            self._attempts.settle(batch).send(None)
+
+    async def _call(self, batch: Batch[R]) -> object:
+        return self._handler(batch)
+
+    async def _sleep(self, seconds: float) -> None:
+        if self._bell.wait_for(self._is_ending, seconds):
+            raise Abandoned

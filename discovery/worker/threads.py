@@ -1,0 +1,126 @@
+"""The two threads that drive an engine, from open to close."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Generic
+
+import tenacity
+
+from discovery.model.errors import CommitError, SourceError, TransientError, WakeupError
+from discovery.model.partition import name_some
+from discovery.model.record import R
+from discovery.waiting import RETRY, Bell, in_background
+from discovery.worker.engine import Engine
+
+log = logging.getLogger("discovery")
+
+_READ_SLICE = 0.02  # The client cannot be woken, so this is how late the reader sees a change.
+
+
+class Threads(Generic[R]):
+    """Daemon threads own every call to the source, so the caller can always walk away."""
+
+    def __init__(self, engine: Engine[R]) -> None:
+        self.opened = False
+        self._engine = engine
+        self._deadline: float | None = None
+        self._closing = Bell()
+        self._last_failure: TransientError | None = None
+        self._committed = False
+        self._reader: Future[None] | None = None
+        self._control = in_background(self._run_control, "control")
+
+    def close(self, timeout: float) -> None:
+        """Commit, release the claims and disconnect, giving up after `timeout` seconds."""
+        engine = self._engine
+        self._deadline = time.monotonic() + timeout
+        self._closing.ring()
+        engine.control.schedule.bell.ring()
+        engine.connection.discoverer.wakeup()
+        wait([self._control, *filter(None, [self._reader])], timeout)
+        if self._control.done():
+            self._control.result()
+        if not self.opened or self._committed or engine.control.committer.fenced:
+            return
+        cause = self._last_failure or f"the source did not answer within {timeout:g} s"
+        if (unsaved := engine.control.committer.unsaved()) or engine.channel.outbox():
+            raise CommitError(
+                f"closed without committing {name_some(unsaved) or 'what was sent'}, "
+                f"so finished records will be read again: {cause}"
+            )
+        if engine.connection.store:
+            log.warning("closed without releasing the claims, which will time out: %s", cause)
+
+    def _run_control(self) -> None:
+        engine, control = self._engine, self._engine.control
+        try:
+            self._guarded(self._serve)
+            self._closing.wait_for(self._is_closing)
+            if self.opened and not control.committer.fenced:
+                with suppress(TransientError):
+                    self._retrying(self._time_is_up)(self._commit_for_the_last_time)
+        finally:
+            if engine.connection.store:
+                engine.connection.store.close()
+            engine.connection.discoverer.close()
+
+    def _serve(self) -> None:
+        engine, control = self._engine, self._engine.control
+        retrying = self._retrying(
+            tenacity.stop_any(
+                tenacity.stop_after_delay(engine.plan.tuning.open_timeout),
+                lambda _: self._is_closing(),  # type: ignore[arg-type]
+            )
+        )
+        try:
+            control.open(retrying)
+        except TransientError as error:
+            raise SourceError(f"cannot open the worker: {error}") from None
+        self._reader = in_background(self._run_reader, "reader")
+        self.opened = True
+        engine.channel.bell.ring()
+        while not self._is_closing():
+            control.step()
+            control.schedule.rest(until=self._is_closing)
+
+    def _run_reader(self) -> None:
+        def read() -> None:
+            step = self._engine.pump.step
+            while self._deadline is None:
+                step(_READ_SLICE)
+
+        try:
+            self._guarded(lambda: self._retrying(lambda _: self._is_closing())(read))
+        finally:
+            self._engine.connection.reader.close()
+
+    def _commit_for_the_last_time(self) -> None:
+        try:
+            self._engine.control.commit_for_the_last_time()
+        except WakeupError:  # Left over from `close`, which found no round to end.
+            self._engine.control.commit_for_the_last_time()
+        self._committed = True
+
+    def _guarded(self, loop: Callable[[], None]) -> None:
+        """Pass any error on to the application, unless it only comes of closing."""
+        try:
+            loop()
+        except BaseException as error:
+            if not (self._is_closing() and isinstance(error, WakeupError | TransientError)):
+                self._engine.fail(error)
+
+    def _retrying(self, stop: Callable[[tenacity.RetryCallState], bool]) -> tenacity.Retrying:
+        return RETRY.copy(stop=stop, after=self._remember_failure)
+
+    def _remember_failure(self, state: tenacity.RetryCallState) -> None:
+        if state.outcome and isinstance(failure := state.outcome.exception(), TransientError):
+            self._last_failure = failure
+
+    def _is_closing(self) -> bool:
+        return self._deadline is not None
+
+    def _time_is_up(self, _: tenacity.RetryCallState) -> bool:
+        return time.monotonic() >= (self._deadline or 0)

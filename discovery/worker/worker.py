@@ -1,0 +1,270 @@
+"""The public face of a worker."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from types import TracebackType
+from typing import Generic, Self
+
+import tenacity
+
+from discovery import ownership
+from discovery.model.batch import Batch
+from discovery.model.bounds import End, Start
+from discovery.model.errors import ChannelFullError, ClosedError, CommitError
+from discovery.model.events import Event
+from discovery.model.partition import Partition
+from discovery.model.record import R
+from discovery.model.shard import Shard
+from discovery.model.status import State, Status
+from discovery.model.topics import Topics
+from discovery.model.tuning import Tuning
+from discovery.source import Source
+from discovery.worker.engine import Engine
+from discovery.worker.losses import OnDataLoss
+from discovery.worker.plan import Plan
+from discovery.worker.threaded import ThreadedRun
+from discovery.worker.threads import Threads
+
+log = logging.getLogger("discovery")
+
+
+class Worker(Generic[R]):
+    """Reads `shard`'s share of `topics`, at least once and in partition order.
+
+    Take batches in one way at a time: a `for` or `async for` loop, `poll`, or `run`. The other
+    methods may be called from any thread, and `wakeup` and `stop` from a signal handler too.
+    `on_event` runs on the thread that takes batches. An error on a background thread is raised
+    by the next call.
+    """
+
+    def __init__(
+        self,
+        source: Source[R],
+        topics: Topics,
+        shard: Shard,
+        *,
+        rule: ownership.Rule = ownership.modulo,
+        start: Start = Start.earliest(),
+        end: End | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        on_data_loss: OnDataLoss = "fail",
+        discovery_interval: float = 1.0,
+        tuning: Tuning = Tuning(),
+    ) -> None:
+        plan = Plan(
+            source, topics, shard, rule, start, end, on_data_loss, discovery_interval, tuning
+        )
+        self._engine = Engine(plan, on_event)
+        self._bell = self._engine.channel.bell
+        self._threads: Threads[R] | None = None
+        self._closed = False
+        self._lent: Batch[R] | None = None
+
+    def open(self) -> None:
+        """Connect, and return once the start positions are fixed. A worker opens only once."""
+        engine = self._engine
+        if self._threads or self._closed:
+            raise ClosedError("a worker opens only once: make a new one")
+        engine.fork_guard.check()
+        threads = self._threads = Threads(engine)
+        try:
+            engine.wait_for(lambda: threads.opened or engine.stopped)
+        except BaseException:
+            self._close_quietly(timeout=0)
+            raise
+
+    def close(self, timeout: float = 10) -> None:
+        """Commit what is finished, release the claims and disconnect, within `timeout` seconds.
+
+        Raises `CommitError` if progress could not be stored, and any background error not yet
+        raised. The worker is closed either way.
+        """
+        engine, was_closed, self._closed = self._engine, self._closed, True
+        if was_closed or self._threads is None or engine.fork_guard.forked:
+            return
+        engine.stop()
+        self._threads.close(timeout)
+        if engine.failure and not engine.failure_was_raised:
+            engine.check()
+
+    def __enter__(self) -> Self:
+        self.open()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._close_quietly()
+
+    async def __aenter__(self) -> Self:
+        from discovery.worker.asynchronous import off_the_loop
+
+        try:
+            await off_the_loop(self.open)
+        except BaseException:
+            self._close_quietly(timeout=0)
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        from discovery.worker.asynchronous import off_the_loop
+
+        await off_the_loop(lambda: self.__exit__(kind, error, traceback))
+
+    def __iter__(self) -> Iterator[Batch[R]]:
+        """Asking for the next batch finishes this one. After a `break`, it comes again."""
+        self._begin_taking()
+        while not isinstance(batch := self._bell.wait_for(self._look), bool):
+            self._lent = batch
+            yield batch
+            self._finish_lent(batch)
+
+    async def __aiter__(self) -> AsyncIterator[Batch[R]]:
+        from discovery.worker.asynchronous import wait_for
+
+        self._begin_taking()
+        while not isinstance(batch := await wait_for(self._bell, self._look), bool):
+            self._lent = batch
+            yield batch
+            self._finish_lent(batch)
+
+    def poll(self, timeout: float | None = None) -> Batch[R] | None:
+        """The next batch, which you must `ack` or `rollback`; None on timeout or once `stopped`."""
+        self._begin_taking()
+        batch = self._bell.wait_for(self._look, timeout)
+        return None if isinstance(batch, bool) else batch
+
+    def run(
+        self,
+        handler: Callable[[Batch[R]], object],
+        threads: int = 1,
+        *,
+        retry: tenacity.Retrying | None = None,
+        dead_letter_topic: str | None = None,
+    ) -> None:
+        """Call `handler` on each batch until stopped, partitions side by side and each in order.
+
+        An exception that outlasts `retry` is raised, with its batch unfinished. With
+        `dead_letter_topic` the batch is instead tried record by record, and those that fail go
+        there. On the main thread, SIGTERM and Ctrl-C stop it cleanly.
+        """
+        self._begin_taking()
+        ThreadedRun(self._engine, handler, threads, retry, dead_letter_topic).run()
+
+    async def run_async(
+        self,
+        handler: Callable[[Batch[R]], object],
+        concurrency: int = 1,
+        *,
+        retry: tenacity.Retrying | None = None,
+        dead_letter_topic: str | None = None,
+    ) -> None:
+        """Like `run`, for an async handler. Cancelling it loses nothing."""
+        from discovery.worker.asynchronous import AsyncRun
+
+        self._begin_taking()
+        await AsyncRun(self._engine, handler, concurrency, retry, dead_letter_topic).run()
+
+    def commit(self, timeout: float = 10) -> None:
+        """Store the progress of the batches finished so far, now, or raise `CommitError`."""
+        self._require_open()
+        engine = self._engine
+        request = engine.control.request_commit()
+        request.add_done_callback(lambda _: self._bell.ring())
+        engine.wait_for(lambda: request.done() or self._closed, timeout)
+        if not request.done():
+            raise CommitError(
+                f"the commit was not confirmed within {timeout:g} s; the worker keeps trying"
+            )
+        request.result()
+
+    async def commit_async(self, timeout: float = 10) -> None:
+        from discovery.worker.asynchronous import off_the_loop
+
+        await off_the_loop(lambda: self.commit(timeout))
+
+    def assignment(self) -> list[Partition]:
+        """The partitions being read, sorted."""
+        self._engine.fork_guard.check()
+        holdings, _, _ = self._engine.control.assignment.snapshot()
+        return [holding.lane.partition for holding in holdings]
+
+    def pause(self, *targets: Partition | str) -> None:
+        """Hand out nothing more of these partitions or topics, known yet or not, until `resume`."""
+        self._engine.fork_guard.check()
+        self._engine.control.assignment.set_paused(targets, True)
+
+    def resume(self, *targets: Partition | str) -> None:
+        self._engine.fork_guard.check()
+        self._engine.control.assignment.set_paused(targets, False)
+
+    def status(self) -> Status:
+        """A snapshot from memory; it never waits for the source."""
+        self._engine.fork_guard.check()
+        return self._engine.status(self._state())
+
+    def wakeup(self) -> None:
+        """End the blocking call in progress, or else the next one, with `WakeupError`."""
+        self._engine.wakeup.set()
+
+    def stop(self) -> None:
+        """End the loop or `run` cleanly, once the batches in hand are done."""
+        self._engine.stop()
+
+    @property
+    def stopped(self) -> bool:
+        """True after `stop`, and once a bounded read has handed out its last batch."""
+        return self._engine.stopped
+
+    def _look(self) -> Batch[R] | bool:
+        """A batch, True at the end, or False for "not yet"."""
+        engine = self._engine
+        if batch := engine.take():
+            return batch
+        if not engine.stopped and engine.channel.jammed:
+            raise ChannelFullError(
+                "batches that you have not finished fill the channel: call ack() or rollback() "
+                "on each, or raise Tuning.channel_records and channel_bytes"
+            )
+        return engine.stopped
+
+    def _begin_taking(self) -> None:
+        self._require_open()
+        # Not left to the generator's clean-up, which for `async for` comes late.
+        if lent := self._lent:
+            self._lent = None
+            lent.rollback()
+
+    def _finish_lent(self, batch: Batch[R]) -> None:
+        self._engine.fork_guard.check()
+        if self._lent is batch:
+            self._lent = None
+            batch.ack()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ClosedError("the worker is closed: make a new one")
+        if self._threads is None:
+            raise ClosedError("the worker is not open: call open(), or use it in a with block")
+        self._engine.fork_guard.check()
+
+    def _close_quietly(self, timeout: float = 10) -> None:
+        """Close without hiding the exception that is already on its way."""
+        try:
+            self.close(timeout)
+        except Exception as error:
+            log.error("%s", error)
+
+    def _state(self) -> State:
+        if self._closed:
+            return "closed"
+        if self._engine.failure:
+            return "failed"
+        if self._engine.stopped:
+            return "stopped"
+        return "new" if not self._threads else "running" if self._threads.opened else "opening"
