@@ -1,0 +1,51 @@
+"""Why a call failed. librdkafka tells the caller only "timed out", and the cause to a callback."""
+
+import re
+import time
+
+from confluent_kafka import KafkaError
+
+from connectors.kafka.settings import Settings
+
+_FRESH = 30.0
+_ADVICE = {
+    KafkaError._AUTHENTICATION: "check security.protocol, sasl.mechanism and the credentials",
+    KafkaError._SSL: "check security.protocol, and that ssl.ca.location trusts the broker",
+    KafkaError._RESOLVE: "check the host name",
+}
+_GENERAL_ADVICE = "check that the broker is up, its address, and security.protocol"
+_NOISE = re.compile(r" \(after \d+ms in state .*?\)")
+
+
+class Causes:
+    """An `error_cb` that keeps the most telling recent error."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.all_down = False
+        self._settings = settings
+        self._error: KafkaError | None = None
+        self._at = 0.0
+
+    def __call__(self, error: KafkaError) -> None:
+        code = error.code()
+        self.all_down |= code == KafkaError._ALL_BROKERS_DOWN
+        if code in _ADVICE or (code != KafkaError._ALL_BROKERS_DOWN and not self.rejected):
+            self._error, self._at = error, time.monotonic()
+        if users_callback := self._settings.get("error_cb"):
+            users_callback(error)
+
+    @property
+    def rejected(self) -> bool:
+        """Whether a broker has turned down the credentials, or the client its certificate."""
+        error = self._recent()
+        return error is not None and error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
+
+    def explain(self, problem: str) -> str:
+        error = self._recent()
+        if error is None:
+            return f"{problem}; {_GENERAL_ADVICE}"
+        cause = " ".join(_NOISE.sub("", self._settings.redact(error.str())).split())
+        return f"{problem}: {cause}; {_ADVICE.get(error.code(), _GENERAL_ADVICE)}"
+
+    def _recent(self) -> KafkaError | None:
+        return self._error if time.monotonic() - self._at < _FRESH else None

@@ -1,0 +1,110 @@
+"""Listing Kafka's topics and partitions, without ever creating one."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka.admin import TopicMetadata
+
+from connectors.kafka.admin import TIMEOUT, Admin
+from connectors.kafka.settings import Settings
+from discovery import (
+    ConfigError,
+    Partition,
+    PartitionDiscoverer,
+    Shard,
+    Topics,
+    Unavailable,
+    ownership,
+)
+
+_LEGAL_NAME = re.compile(r"(?!\.\.?$)[a-zA-Z0-9._-]{1,249}")
+_NO_ID = "A" * 22  # The zero UUID, from brokers that predate topic ids.
+_IDS_PER_ROUND = 100
+
+
+class KafkaPartitionDiscoverer(PartitionDiscoverer):
+    """Finds partitions with an AdminClient of its own. `config` holds librdkafka settings.
+
+    Only a describe gives topic ids, and it costs six times a listing. So under a pattern each
+    round describes the topics that look different, and 100 of the others in turn.
+    """
+
+    def __init__(
+        self,
+        config: Mapping[str, Any] | Settings,
+        topics: Topics,
+        shard: Shard,
+        rule: ownership.Rule = ownership.modulo,
+        **options: Any,
+    ) -> None:
+        super().__init__(topics, shard, rule, **options)
+        for name in topics.names:
+            if not _LEGAL_NAME.fullmatch(name):
+                raise ConfigError(
+                    f"{name!r} is not a Kafka topic name, which has up to 249 letters, digits "
+                    "and . _ -; for a pattern use Topics.matching (--pattern)"
+                )
+        self.admin = Admin(config if isinstance(config, Settings) else Settings(config))
+        self._listing: Mapping[str, TopicMetadata] | None = None
+        self._described: dict[str, list[Partition]] = {}  # The longest unchecked come first.
+
+    def initialize_connections(self) -> None:
+        self.admin.connect(self.wakeup_event)
+
+    def close_connections(self) -> None:
+        self.admin.close()
+
+    def get_all_topics(self) -> Iterable[str]:
+        self._listing = None
+        self._listing = self.wakeup_event.call(self.admin.list_topics).topics
+        return self._listing.keys()
+
+    def get_all_partitions_for_topics(
+        self, topics: Collection[str]
+    ) -> Iterable[Partition | Unavailable]:
+        listing, self._listing = self._listing, None
+        if self.admin.is_mock:
+            listing = listing or self.wakeup_event.call(self.admin.list_topics).topics
+            return [
+                Partition(t, id) for t in topics if t in listing for id in listing[t].partitions
+            ]
+        unavailable = self._describe(self._in_doubt(topics, listing) if listing else topics)
+        return [*unavailable, *(p for topic in topics for p in self._described.get(topic, ()))]
+
+    def _in_doubt(self, topics: Collection[str], listing: Mapping[str, TopicMetadata]) -> set[str]:
+        described = self._described
+        return set(islice(described, _IDS_PER_ROUND)) | {
+            topic
+            for topic in topics
+            if topic not in listing
+            or topic not in described
+            or len(listing[topic].partitions) != len(described[topic])
+        }
+
+    def _describe(self, topics: Collection[str]) -> list[Unavailable]:
+        legal = [topic for topic in topics if _LEGAL_NAME.fullmatch(topic)]
+        if not legal:
+            return []
+        names = TopicCollection(legal)
+        answers = self.wakeup_event.call(
+            self.admin.ask, lambda client: client.describe_topics(names, request_timeout=TIMEOUT)
+        )
+        unavailable = []
+        for topic, answer in answers.items():
+            if isinstance(answer, KafkaError) and answer.code() < 0:
+                raise self.admin.no_answer("describing topics", answer)
+            self._described.pop(topic, None)
+            if not isinstance(answer, KafkaError):
+                topic_id = None if str(answer.topic_id) == _NO_ID else str(answer.topic_id)
+                self._described[topic] = [
+                    Partition(topic, partition.id, topic_id=topic_id)
+                    for partition in answer.partitions
+                ]
+            elif answer.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                unavailable.append(Unavailable(topic, "not authorized: grant Read on the topic"))
+            elif answer.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                unavailable.append(Unavailable(topic, answer.str()))
+        return unavailable

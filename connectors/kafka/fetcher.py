@@ -1,0 +1,89 @@
+"""One Consumer that never joins a group."""
+
+import time
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+
+from connectors.kafka.causes import Causes
+from connectors.kafka.settings import Settings
+from connectors.kafka.splitting import Key
+from discovery import Partition
+
+_DEFAULTS = {
+    "fetch.queue.backoff.ms": 1,  # By default the client rests a second on a full queue.
+    # The channel is the buffer. Little is fetched ahead of it, to keep memory and delay low.
+    "queued.min.messages": 20_000,
+    "queued.max.messages.kbytes": 8192,
+    "fetch.error.backoff.ms": 100,
+    "topic.metadata.refresh.interval.ms": 30_000,
+    "check.crcs": True,
+}
+_FETCH_BYTES = 2**21
+_FORCED = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "error",
+    "enable.partition.eof": True,  # Its offset is past any trailing transaction markers.
+}
+_LOOK_AGAIN_AFTER = 0.5
+_MOST_SINGLE_LOOKUPS = 20
+
+
+class Fetcher:
+    def __init__(self, settings: Settings, overrides: Mapping[str, Any]) -> None:
+        # librdkafka refuses a fetch size below `message.max.bytes`.
+        large = settings.get("message.max.bytes")
+        defaults = _DEFAULTS if large else _DEFAULTS | {"fetch.max.bytes": _FETCH_BYTES}
+        group = settings.group or "partition-discovery"  # Required, though never used.
+        forced = {**_FORCED, **overrides, "group.id": group, "error_cb": Causes(settings)}
+        self._consumer = settings.client(Consumer, defaults, forced)
+        self.assigned: set[Key] = set()
+        self._met: set[Key] = set()
+        self._second_looks: deque[tuple[float, list[Partition]]] = deque()
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        self._consumer.incremental_assign(
+            [TopicPartition(p.topic, p.id, offset) for p, offset in offsets.items()]
+        )
+        self.assigned.update((p.topic, p.id) for p in offsets)
+        if strangers := [p for p in offsets if (p.topic, p.id) not in self._met]:
+            self._met.update((p.topic, p.id) for p in strangers)
+            self._look_up(strangers)
+            # Should that broker lag behind, the client's own next look would be 10 s away.
+            self._second_looks.append((time.monotonic() + _LOOK_AGAIN_AFTER, strangers))
+
+    def unassign(self, keys: Iterable[Key]) -> None:
+        if held := self.assigned.intersection(keys):
+            self._consumer.incremental_unassign([TopicPartition(*key) for key in held])  # type: ignore[arg-type]
+            self.assigned -= held
+
+    def consume(self, limit: int, timeout: float) -> list[Message]:
+        if self._second_looks and self._second_looks[0][0] <= time.monotonic():
+            self._look_up(self._second_looks.popleft()[1])
+        consumer = self._consumer
+        if (ready := consumer.consume(limit, 0)) or not timeout:
+            return ready
+        # `consume` would sit out the timeout even with records ready.
+        first = consumer.poll(timeout)
+        return [] if first is None else [first, *consumer.consume(limit - 1, 0)]
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _look_up(self, partitions: Collection[Partition]) -> None:
+        """Have the client ask for leaders now, not in its once-a-second scan.
+
+        With no time to wait these calls fail, but their requests are sent and fill the cache.
+        """
+        topics = {partition.topic for partition in partitions}
+        if len(topics) > _MOST_SINGLE_LOOKUPS:
+            with suppress(KafkaException):
+                self._consumer.offsets_for_times([TopicPartition(t, 0, -1) for t in topics], 0)
+            return
+        for topic in topics:
+            with suppress(KafkaException):
+                self._consumer.list_topics(topic, timeout=0)

@@ -1,0 +1,196 @@
+"""Reading assigned partitions, so that a new one starts at once and disturbs no other."""
+
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Collection, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, Message
+
+from connectors.kafka.fetcher import Fetcher
+from connectors.kafka.settings import Settings
+from connectors.kafka.splitting import Key, split, weigh
+from discovery import Partition, SourceError, Unavailable
+from discovery.source import Fetched, OutOfRange, Reader
+from discovery.waiting import in_background
+
+Item = Fetched[Message] | OutOfRange | Unavailable
+
+_GREETER = {
+    "fetch.wait.max.ms": 25,
+    "queued.min.messages": 1000,
+    "queued.max.messages.kbytes": 1024,
+}
+_GREETING = 1.5  # Seconds: long enough for two of the main fetcher's idle waits.
+_SHARED_WAIT = 0.002  # Only one of the two can be waited on, so each wait is short.
+_FORGET_AFTER = 30.0
+_MOST_ABANDONED = 200
+_UNDECODABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
+
+
+@dataclass(slots=True)
+class _Cursor:
+    partition: Partition
+    offset: int
+
+
+class KafkaReader(Reader[Message]):
+    """Two fetchers over one set of positions.
+
+    An idle fetch waits half a second at the broker, and a new partition would queue behind it.
+    Shorter waits would load the broker all day. So a greeter, which is otherwise idle, also
+    reads each newcomer for a moment, and whatever arrives twice is dropped by its offset.
+
+    A Consumer never forgets a topic: it goes silent on a recreated one, and asks for a deleted
+    one every second. Both fetchers are then replaced, and resume from the positions kept here.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._cursors: dict[Key, _Cursor] = {}
+        self._fetchers: tuple[Fetcher, ...] = ()
+        self._successors: Future[tuple[Fetcher, Fetcher]] | None = None
+        self._topic_ids: dict[str, str | None] = {}  # Of the topics that the fetchers have met.
+        self._greeted_until: dict[Key, float] = {}  # Soonest first.
+        self._renew_at = 0.0
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        self._cursors.update(((p.topic, p.id), _Cursor(p, at)) for p, at in offsets.items())
+        known = self._topic_ids
+        if any(partition.is_other_than(known.get(partition.topic)) for partition in offsets):
+            offsets = {
+                p: at for p, at in offsets.items() if not p.is_other_than(known.get(p.topic))
+            }
+            self._begin_renewal()
+        self._start(offsets)
+        self._note_abandoned_topics()
+
+    def unassign(self, partitions: Collection[Partition]) -> None:
+        keys = [(partition.topic, partition.id) for partition in partitions]
+        for fetcher in self._fetchers:
+            fetcher.unassign(keys)
+        for key in keys:
+            self._cursors.pop(key, None)
+            self._greeted_until.pop(key, None)
+        self._note_abandoned_topics()
+
+    def read(self, limit: int, timeout: float) -> list[Item]:
+        now = time.monotonic()
+        if now >= self._renew_at:
+            self._begin_renewal()
+        if self._successors:
+            self._finish_renewal(self._successors, 0 if self._fetchers else timeout)
+            if not self._fetchers:
+                return []
+            timeout = min(timeout, _SHARED_WAIT)
+        main, greeter = self._fetchers
+        if not self._greeted_until:
+            if messages := main.consume(limit, timeout):
+                return self._sort_out(messages, main)
+        else:
+            self._end_greetings(greeter, now)
+            if messages := main.consume(limit, 0):
+                return self._sort_out(messages, main)
+        # Also when it is idle, since its callbacks' events would pile up otherwise.
+        messages = greeter.consume(limit, min(timeout, _SHARED_WAIT) if greeter.assigned else 0)
+        return self._sort_out(messages, greeter) if messages else []
+
+    def close(self) -> None:
+        _close_all(self._fetchers)
+        if self._successors:
+            with suppress(Exception):
+                _close_all(self._successors.result())
+
+    def _start(self, offsets: Mapping[Partition, int]) -> None:
+        if not (offsets and self._fetchers):
+            return
+        for fetcher in reversed(self._fetchers):
+            fetcher.assign(offsets)
+        self._topic_ids.update((p.topic, p.topic_id) for p in offsets)
+        until = time.monotonic() + _GREETING
+        self._greeted_until.update(((p.topic, p.id), until) for p in offsets)
+
+    def _end_greetings(self, greeter: Fetcher, now: float) -> None:
+        if next(iter(self._greeted_until.values())) <= now:
+            self._greeted_until = {k: at for k, at in self._greeted_until.items() if at > now}
+            greeter.unassign(greeter.assigned - self._greeted_until.keys())
+
+    def _note_abandoned_topics(self) -> None:
+        if not self._fetchers:
+            return
+        abandoned = len(self._topic_ids.keys() - {topic for topic, _ in self._cursors})
+        if not abandoned:
+            self._renew_at = math.inf
+        else:
+            patience = _FORGET_AFTER if abandoned < _MOST_ABANDONED else 1
+            self._renew_at = min(self._renew_at, time.monotonic() + patience)
+
+    def _begin_renewal(self) -> None:
+        # In the background, since with `oauth_cb` making a client takes a second.
+        self._renew_at = math.inf
+        self._successors = self._successors or in_background(
+            lambda: (Fetcher(self._settings, {}), Fetcher(self._settings, _GREETER))
+        )
+
+    def _finish_renewal(self, successors: Future[tuple[Fetcher, Fetcher]], timeout: float) -> None:
+        if not wait([successors], timeout).done:
+            return
+        self._successors = None
+        if self._fetchers and isinstance(successors.exception(), SourceError):
+            self._begin_renewal()  # The token service may be down for a while.
+            return
+        former, self._fetchers = self._fetchers, successors.result()
+        in_background(lambda: _close_all(former))
+        self._topic_ids, self._greeted_until, self._renew_at = {}, {}, math.inf
+        self._start({cursor.partition: cursor.offset for cursor in self._cursors.values()})
+
+    def _sort_out(self, messages: list[Message], fetcher: Fetcher) -> list[Item]:
+        runs, notices = split(messages)
+        items: list[Item] = []
+        for key, records in runs.items():
+            cursor = self._cursors[key]
+            if records[0].offset() < cursor.offset:
+                records = records[bisect_left(records, cursor.offset, key=lambda r: r.offset()) :]
+            if records:
+                cursor.offset = records[-1].offset() + 1
+                items.append(Fetched(cursor.partition, records, cursor.offset, weigh(records)))
+        for notice in notices:
+            if item := self._interpret(notice, fetcher):
+                items.append(item)
+        return items
+
+    def _interpret(self, notice: Message, fetcher: Fetcher) -> Item | None:
+        error, key, offset = notice.error(), (notice.topic(), notice.partition()), notice.offset()
+        assert error is not None
+        if error.fatal():
+            raise SourceError(
+                f"the Kafka client has given up: {self._settings.redact(error.str())}"
+            )
+        if (cursor := self._cursors.get(key)) is None:
+            return None
+        code, partition = error.code(), cursor.partition
+        if code == KafkaError._PARTITION_EOF:
+            cursor.offset = max(cursor.offset, offset or 0)
+            return Fetched(partition, [], cursor.offset, 0)
+        if code == KafkaError._AUTO_OFFSET_RESET:
+            # Only the text tells a gap in the log from a check that merely could not be made.
+            text = error.str().lower()
+            if "truncation" in text or ("out of range" in text and (offset or 0) >= cursor.offset):
+                self.unassign([partition])
+                return OutOfRange(partition, cursor.offset)
+            fetcher.unassign([key])
+            fetcher.assign({partition: cursor.offset})
+        elif code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            return Unavailable(partition.topic, "not authorized: grant Read on the topic")
+        elif code in _UNDECODABLE:
+            # The client would pass over such records and carry on.
+            raise SourceError(f"cannot decode {partition} at offset {cursor.offset}: {error.str()}")
+        return None
+
+
+def _close_all(fetchers: Collection[Fetcher]) -> None:
+    for fetcher in fetchers:
+        fetcher.close()
