@@ -60,6 +60,25 @@ class Counters:
     fencings: int = 0
 
 
+@dataclass(slots=True)
+class HintTraffic:
+    """Totals for one direction."""
+
+    messages: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    failures: int = 0
+    drops: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class HintStatus:
+    port: int | None
+    """Where it listens, if it does."""
+    sent: HintTraffic
+    received: HintTraffic
+
+
 @dataclass(frozen=True, slots=True)
 class Status:
     instance: str
@@ -78,3 +97,4 @@ class Status:
     unreadable: tuple[Unavailable, ...]
     channel: ChannelStatus
     counters: Counters
+    hints: HintStatus | None = None
