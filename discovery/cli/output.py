@@ -1,0 +1,90 @@
+"""Reports on stdout and everything else on stderr, with names and values kept as plain text."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import typer
+
+from discovery import DiscoveryError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes such as `\\x1b` for whatever a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str) -> None:
+    """One line on stderr."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def write(data: bytes) -> None:
+    """Write to stdout, unbuffered. If its reader has gone, the command ends with code 0."""
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(1, rest) :]
+    except BrokenPipeError:
+        raise typer.Exit from None
+    except OSError as error:
+        raise DiscoveryError(f"cannot write the output: {error.strerror}") from None
+
+
+def print_line(line: str = "") -> None:
+    write(f"{printable(line)}\n".encode())
+
+
+def print_json(value: object) -> None:
+    """One line of ASCII. Values that JSON lacks appear as their `str`."""
+    print_line(json.dumps(value, default=str))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, never cut or wrapped, so that grep and awk work. None shows as `-`."""
+    from rich.cells import cell_len
+
+    rows = list(rows)
+    lines = [[printable("-" if v is None else str(v)) for v in row] for row in [columns, *rows]]
+    for index in range(len(columns)):
+        width = max(cell_len(line[index]) for line in lines)
+        is_numeric = any(type(row[index]) in (int, float) for row in rows)
+        for line in lines:
+            padding = " " * (width - cell_len(line[index]))
+            line[index] = padding + line[index] if is_numeric else line[index] + padding
+    write("".join("  ".join(line).rstrip() + "\n" for line in lines).encode())
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A rich console that reads no markup in strings. Pass names through `printable` first."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        first, *traceback = self.format(record).split("\n") if record.exc_info else [None]
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        try:
+            for line in (level + (first or record.getMessage()), *traceback):
+                say(line)
+        except OSError:
+            self.handleError(record)
+
+
+def log_to_stderr() -> None:
+    logging.getLogger().addHandler(_LogLines())
+    set_log_level(logging.INFO)
+
+
+def set_log_level(level: int) -> None:
+    logging.getLogger("discovery").setLevel(level)
