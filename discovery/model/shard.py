@@ -1,8 +1,11 @@
 """Which worker of how many."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from discovery.model.conventions import find_place
 from discovery.model.errors import ConfigError
 
 
@@ -34,3 +37,15 @@ class Shard:
         except ValueError:
             raise ConfigError(f"{text!r} is not a shard: write INDEX/COUNT, such as 0/4") from None
         return cls(index, count)
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] | None = None) -> Self:
+        """Read `SHARD_INDEX` and `SHARD_COUNT`, or else what Kubernetes, SLURM or torchrun set.
+
+        Raises `ConfigError` rather than guess: when there is no count, or two schedulers disagree.
+        """
+        place = find_place(os.environ if environ is None else environ)
+        try:
+            return cls(place.number, place.total)
+        except ConfigError as error:
+            raise ConfigError(f"{error} (it comes from {place.origin})") from None
