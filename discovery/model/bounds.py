@@ -11,6 +11,8 @@ from discovery.model.partition import Partition
 OffsetFunction = Callable[[Partition], int | None]
 OffsetMapping = Mapping[Partition, int] | Mapping[tuple[str, int], int]
 
+_NOT_OFFSETS = "Start.offsets takes a function, or a mapping such as {Partition('a', 0): 5}"
+
 
 @dataclass(frozen=True, slots=True)
 class Start:
@@ -47,15 +49,9 @@ class Start:
         """
         if callable(offsets):
             return cls(function=offsets)
-        try:
-            keyed = {
-                key if isinstance(key, Partition) else Partition(*key): offset
-                for key, offset in offsets.items()
-            }
-        except (AttributeError, TypeError):
-            raise ConfigError(
-                "Start.offsets takes a function, or a mapping such as {Partition('a', 0): 5}"
-            ) from None
+        if not isinstance(offsets, Mapping):
+            raise ConfigError(_NOT_OFFSETS)
+        keyed = {_as_partition(key): offset for key, offset in offsets.items()}
         return cls(mapping={key: checked_offset(key, offset) for key, offset in keyed.items()})
 
 
@@ -80,6 +76,15 @@ def checked_offset(partition: Partition, offset: object) -> int:
     if not isinstance(offset, int) or isinstance(offset, bool) or not 0 <= offset < 2**63:
         raise ConfigError(f"the offset for {partition} must be an integer from 0, not {offset!r}")
     return offset
+
+
+def _as_partition(key: object) -> Partition:
+    match key:
+        case Partition():
+            return key
+        case (str(topic), int(id)):
+            return Partition(topic, id)
+    raise ConfigError(_NOT_OFFSETS)
 
 
 def _zoned(moment: datetime) -> datetime:

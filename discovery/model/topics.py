@@ -66,8 +66,10 @@ def _compile(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     if not pattern:
         raise ConfigError("an empty pattern matches no topic: use .* for all of them")
     try:
-        return re.compile(pattern)
+        compiled = re.compile(pattern)
+        compiled.match("")  # One made from bytes fails only on use.
     except (re.error, TypeError, OverflowError) as error:
         raise ConfigError(
             f"{pattern!r} is not a regular expression ({error}): write one such as 'tenant-.*'"
         ) from None
+    return compiled

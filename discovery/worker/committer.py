@@ -1,6 +1,5 @@
 """The one commit path: read the claims, judge them, then write."""
 
-import random
 from collections.abc import Collection, Iterable
 from typing import Generic
 
@@ -15,6 +14,7 @@ from discovery.source import OffsetStore
 from discovery.waiting import Clock
 from discovery.worker.assignment import Assignment, Holding
 from discovery.worker.claims import Verdict, judge
+from discovery.worker.schedule import JITTER
 
 
 class Committer(Generic[R]):
@@ -74,7 +74,7 @@ class Committer(Generic[R]):
             self._counters.commit_failures += 1
             raise
         if heartbeat:
-            self._next_heartbeat = now + self.me.heartbeat * random.uniform(0.7, 0.9)
+            self._next_heartbeat = now + self.me.heartbeat * JITTER.uniform(0.7, 0.9)
         return refused
 
     def unsaved(self) -> list[Partition]:

@@ -10,6 +10,8 @@ import tenacity
 from discovery.model.errors import TransientError
 from discovery.waiting import RETRY, Bell, Clock
 
+JITTER = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
+
 
 class Chore:
     """`work` does the chore and returns the seconds until its next turn.
@@ -48,7 +50,7 @@ class Chore:
         self.failure = None
         rest = max(rest, (time.thread_time() - cpu) / self._cpu_share)
         # Jitter keeps a fleet that started together from asking together.
-        self.due = clock() + rest * random.uniform(0.9, 1.1)
+        self.due = clock() + rest * JITTER.uniform(0.9, 1.1)
 
 
 class Schedule:
