@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, ElectionType, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from tests.support import wait_until
@@ -18,6 +18,8 @@ ATTEMPT_TIMEOUT = 3
 
 class TopicOperations(ABC):
     """Every call has a client of its own: an old one distrusts a recreated topic's metadata."""
+
+    nodes: list[int]
 
     @abstractmethod
     def live_servers(self) -> list[str]:
@@ -53,7 +55,9 @@ class TopicOperations(ABC):
         producer = Producer(
             self._client_config()
             | {
-                "enable.idempotence": True,
+                # It costs half a second, and only a change of leader could repeat a record.
+                "enable.idempotence": len(self.nodes) > 1,
+                "max.in.flight": 1,
                 "message.timeout.ms": TIMEOUT * 1000,
                 "queue.buffering.max.messages": 0,  # No limit.
                 "delivery.report.only.error": True,
@@ -83,6 +87,23 @@ class TopicOperations(ABC):
     def leader(self, topic: str, partition: int = 0) -> int:
         """The id of the node that leads the partition, or -1 if none does."""
         return self._eventually(list_topics)[topic].partitions[partition].leader
+
+    def coordinator(self) -> int:
+        """The id of the node that keeps every group's offsets."""
+        return self.leader("__consumer_offsets", 0)  # These clusters give it one partition.
+
+    def elect_preferred_leaders(self) -> None:
+        """Move every partition back to its first replica, with all nodes alive."""
+
+        def all_preferred(admin: AdminClient) -> bool:
+            admin.elect_leaders(ElectionType.PREFERRED).result(TIMEOUT)
+            return all(
+                partition.leader == partition.replicas[0]
+                for topic in list_topics(admin).values()
+                for partition in topic.partitions.values()
+            )
+
+        self._on_every_node(all_preferred)
 
     def _fetch_offsets(self, group: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
         # read_committed would wait for any open transaction that holds offsets.
