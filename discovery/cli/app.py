@@ -28,8 +28,9 @@ def _run(arguments: list[str]) -> int:
     except DiscoveryError as error:
         return _fail(str(error), error.exit_code)
     except typer.TyperException as error:
-        # A stray argument is quoted back, and may be a password that lacks its -X.
-        return _fail(re.sub(r"(?<=\w)=\S+", "=***", error.format_message()), error.exit_code)
+        # Stray arguments are quoted back, and may hold a password that lacks its -X or quotes.
+        message = re.sub(r"(?s)(extra argument\S*) .*", r"\1; see --help", error.format_message())
+        return _fail(message, error.exit_code)
     except OSError as error:
         if error.filename is None:
             raise

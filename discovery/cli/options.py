@@ -11,10 +11,22 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from discovery import ConfigError, End, Shard, Source, Start, Topics, Worker, ownership
+from discovery import (
+    ConfigError,
+    End,
+    PartitionDiscoverer,
+    Shard,
+    Source,
+    Start,
+    Topics,
+    Worker,
+    ownership,
+)
 from discovery.cli import plugins, settings
 from discovery.cli.output import set_log_level
 from discovery.worker.losses import OnDataLoss
+
+RULE_NAMES = "|".join(ownership.RULES)
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Group = Annotated[
@@ -64,6 +76,11 @@ class SourceOptions:
             )
         return source
 
+    def discoverer(
+        self, topics: Topics, shard: Shard, rule: ownership.Rule, **options: Any
+    ) -> PartitionDiscoverer:
+        return self.build().connection(topics, shard, rule, **options).discoverer
+
 
 @dataclass(frozen=True, kw_only=True)
 class TopicOptions:
@@ -93,7 +110,7 @@ class ShareOptions:
         str, Option("--shard", metavar="INDEX/COUNT", help="Which worker of how many, from 0.")
     ] = "0/1"
     rule_name: Annotated[
-        str, Option("--rule", metavar="|".join(ownership.RULES), help="Who owns which partition.")
+        str, Option("--rule", metavar=RULE_NAMES, help="Who owns which partition.")
     ] = "modulo"
 
     @property
@@ -120,7 +137,10 @@ class WorkerOptions:
     ] = None
     discovery_interval: DiscoveryInterval = 1.0
     on_data_loss: Annotated[
-        OnDataLoss, Option(help="What to do when records expired before they were read.")
+        OnDataLoss,
+        Option(
+            metavar="fail|continue", help="What to do when records expired before they were read."
+        ),
     ] = "fail"
     quiet: Annotated[bool, Option("-q", "--quiet", help="Log only warnings and errors.")] = False
 

@@ -3,23 +3,30 @@
 import json
 import logging
 import os
+import select
+import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import typer
 
 from discovery import DiscoveryError
+from discovery.waiting import in_background
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 
-def printable(text: str) -> str:
+def _backslashed(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def printable(text: str, escape: Callable[[str], str] = _backslashed) -> str:
     """`text` on one line, with escapes such as `\\x1b` for whatever a terminal would act on."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() else escape(c) for c in text)
 
 
 def say(line: str) -> None:
@@ -32,11 +39,27 @@ def write(data: bytes) -> None:
     try:
         rest = memoryview(data)
         while rest:
-            rest = rest[os.write(1, rest) :]
+            try:
+                rest = rest[os.write(1, rest) :]
+            except BlockingIOError:  # Some parents hand down a non-blocking pipe.
+                select.select([], [1], [])
     except BrokenPipeError:
         raise typer.Exit from None
     except OSError as error:
         raise DiscoveryError(f"cannot write the output: {error.strerror}") from None
+
+
+def when_pipe_closes(action: Callable[[], object]) -> None:
+    """Call `action` once stdout's reader has gone, even if there is nothing to write."""
+
+    def wait() -> None:
+        poller = select.poll()
+        poller.register(1, 0)  # Errors and hang-ups are reported unasked.
+        poller.poll()
+        action()
+
+    if hasattr(select, "poll") and stat.S_ISFIFO(os.fstat(1).st_mode):
+        in_background(wait, "pipe")
 
 
 def print_line(line: str = "") -> None:

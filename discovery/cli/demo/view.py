@@ -1,0 +1,47 @@
+"""The tally as a table: a row a topic, a column a worker."""
+
+import time
+from collections import defaultdict
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from discovery.cli.demo.play import WORKERS
+from discovery.cli.demo.tally import Account, Tally
+
+_COLOURS = ("cyan", "magenta", "green")
+_FRESH_SECONDS = 0.7
+
+
+def table(tally: Tally, prefix: str, *, live: bool) -> Table:
+    """While `live`, partitions wait in a column of their own, and light up when picked up."""
+    view = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, show_edge=False)
+    view.add_column("topic", "total", min_width=12)
+    view.add_column("new", style="yellow", min_width=11)
+    for index in range(WORKERS):
+        colour = _COLOURS[index % len(_COLOURS)]
+        view.add_column(f"worker {index}", style=colour, header_style=f"bold {colour}")
+    view.add_column("produced", str(tally.produced), justify="right")
+    view.add_column("read", str(tally.read), justify="right")
+    topics: defaultdict[str, dict[int, Account]] = defaultdict(dict)
+    for partition, account in tally.accounts().items():
+        topics[partition.topic][partition.id] = account
+    for topic, accounts in topics.items():
+        view.add_row(
+            topic.removeprefix(prefix),
+            " ".join(f"p{id}" for id, account in accounts.items() if not account.readers),
+            *(_held_by(index, accounts, live) for index in range(WORKERS)),
+            str(sum(len(account.produced) for account in accounts.values())),
+            str(sum(len(account.read) for account in accounts.values())),
+        )
+    return view
+
+
+def _held_by(reader: int, accounts: dict[int, Account], live: bool) -> Text:
+    fresh_since = time.monotonic() - _FRESH_SECONDS
+    return Text(" ").join(
+        Text(f"p{id}", "reverse" if live and (account.first_read or 0) > fresh_since else "")
+        for id, account in sorted(accounts.items())
+        if reader in account.readers
+    )
