@@ -1,0 +1,1 @@
+"""Change hints between workers: "look at this topic", over TCP."""

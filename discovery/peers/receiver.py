@@ -1,0 +1,154 @@
+"""Receives hints on one thread, at a bounded cost whatever arrives."""
+
+import logging
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field
+
+from discovery.model.address import Address
+from discovery.model.errors import ConfigError
+from discovery.model.status import HintTraffic
+from discovery.peers.allowance import Allowance
+from discovery.peers.framing import FrameError, Parser
+from discovery.waiting import in_background
+
+log = logging.getLogger("discovery")
+
+MOST_CONNECTIONS = 64
+"""One more closes the oldest, so that idle connections cannot lock real senders out."""
+READ_DEADLINE = 2.0
+"""Seconds for a whole connection, however slowly it trickles."""
+STEPS_PER_SECOND = 2000
+"""Accepts, reads and names together. Beyond that, TCP makes the senders wait."""
+
+_READ_SIZE = 4096
+_SHORTEST_PAUSE = 0.02  # Each waking takes the interpreter's lock from the application.
+
+
+@dataclass(slots=True)
+class _Visit:
+    deadline: float
+    parser: Parser = field(default_factory=Parser)
+
+
+class Receiver:
+    """Listens from the moment it is made, and hands each read's names to `deliver`.
+
+    `deliver` runs on the receiver's thread, must not block, and says how many it dropped.
+    """
+
+    def __init__(self, address: Address, deliver: Callable[[list[str]], int]) -> None:
+        self._listener = _listen(address)
+        self.address = Address(address.host, self._listener.getsockname()[1])
+        self._deliver = deliver
+        self._visits: dict[socket.socket, _Visit] = {}  # The oldest first.
+        self._allowance = Allowance(STEPS_PER_SECOND)
+        self._traffic = HintTraffic()
+        self._closing = threading.Event()
+        self._alarm, self._alarm_button = socket.socketpair()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
+        self._thread = in_background(self._run, "hint-receiver")
+
+    def traffic(self) -> HintTraffic:
+        return copy(self._traffic)
+
+    def close(self, timeout: float) -> None:
+        """Free the port, waiting up to `timeout` seconds for that."""
+        self._closing.set()
+        with suppress(OSError):  # Closed already.
+            self._alarm_button.send(b"!")
+        wait([self._thread], timeout)
+
+    def _run(self) -> None:
+        try:
+            while not self._closing.is_set():
+                self._serve()
+        except Exception:
+            log.exception("the hint receiver has stopped; this worker still polls")
+        finally:
+            self._selector.close()
+            for opened in (self._listener, self._alarm, self._alarm_button, *self._visits):
+                opened.close()
+
+    def _serve(self) -> None:
+        oldest = next(iter(self._visits.values()), None)
+        for key, _ in self._selector.select(oldest and oldest.deadline - time.monotonic()):
+            if pause := self._allowance.wait(time.monotonic()):
+                self._closing.wait(max(pause, _SHORTEST_PAUSE))
+            if self._closing.is_set():
+                return
+            began = time.monotonic()
+            self._allowance.spend(1, began)
+            if key.fileobj is self._listener:
+                self._accept(began)
+            elif isinstance(key.fileobj, socket.socket) and key.fileobj in self._visits:
+                self._read(key.fileobj, began)
+            self._traffic.seconds += time.monotonic() - began
+        now = time.monotonic()
+        for connection in [c for c, visit in self._visits.items() if visit.deadline <= now]:
+            self._hang_up(connection, "it took too long")
+
+    def _accept(self, now: float) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:  # Gone again, or the process is out of files: the rate limit paces retries.
+            self._traffic.failures += 1
+            return
+        if len(self._visits) >= MOST_CONNECTIONS:
+            self._hang_up(next(iter(self._visits)), "too many were open")
+        connection.setblocking(False)
+        self._visits[connection] = _Visit(now + READ_DEADLINE)
+        self._selector.register(connection, selectors.EVENT_READ)
+
+    def _read(self, connection: socket.socket, now: float) -> None:
+        parser = self._visits[connection].parser
+        names: list[str] = []
+        try:
+            data = connection.recv(_READ_SIZE)
+            self._traffic.bytes += len(data)
+            names.extend(parser.feed(data))  # On an error it keeps what came before.
+        except BlockingIOError:
+            pass
+        except (FrameError, OSError) as error:
+            self._hang_up(connection, error)
+        else:
+            if parser.done:
+                self._hang_up(connection)
+        if names:
+            self._allowance.spend(len(names), now)
+            self._traffic.drops += self._deliver(names)
+            self._traffic.messages += len(names)
+
+    def _hang_up(self, connection: socket.socket, fault: object = None) -> None:
+        if fault:
+            if not self._traffic.failures:
+                log.warning("closed a hint connection: %s; further ones are only counted", fault)
+            self._traffic.failures += 1
+        del self._visits[connection]
+        self._selector.unregister(connection)
+        connection.close()
+
+
+def _listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if address.is_ipv6 else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (address.host, address.port),
+            family=family,
+            dualstack_ipv6=address.host == "::" and socket.has_dualstack_ipv6(),
+        )
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(
+            f"cannot listen for hints on {address} ({error}): "
+            "choose an address of this host, and a free port or port 0"
+        ) from None
+    listener.setblocking(False)
+    return listener
