@@ -40,6 +40,8 @@ class PartitionStatus:
     end: int | None
     """The end of the log when last looked up, or of a bounded read; None when unknown."""
     paused: bool
+    awaits_application: bool = False
+    """Whether it is not paused, and has records that only the application can move on."""
 
     @property
     def lag(self) -> int | None:
@@ -98,3 +100,5 @@ class Status:
     channel: ChannelStatus
     counters: Counters
     hints: HintStatus | None = None
+    step_seconds: float = 0.0
+    """How long the slower background loop has been in its current step."""

@@ -1,0 +1,1 @@
+"""Metrics, probes and info files: views of one status snapshot."""

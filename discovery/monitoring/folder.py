@@ -1,0 +1,107 @@
+"""The runtime folder: where it is, and which of its files belong to live workers.
+
+A worker holds a lock on `<instance>.worker-lock`, which ends with the process in any case. So
+pids play no part, and a reused one misleads nobody. The info file cannot carry the lock itself,
+since each refresh replaces it.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from platformdirs import PlatformDirs
+
+RUN_DIR = "PARTITION_DISCOVERY_RUN_DIR"
+_LOCK = ".worker-lock"  # The folder may be one in which other programs keep their .lock files.
+_PATIENCE = 2.0
+
+
+def run_dir() -> Path:
+    """Raises `OSError` if there is no safe place."""
+    if chosen := os.environ.get(RUN_DIR):
+        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path's can raise)
+    # Containers have no XDG_RUNTIME_DIR, and the fallback is just as private.
+    warnings.filterwarnings("ignore", module=__name__)
+    return Path(PlatformDirs("partition-discovery", appauthor=False).user_runtime_dir)
+
+
+class InfoFile:
+    """One worker's file. `write` raises `OSError`, and may be tried again after it."""
+
+    def __init__(self, folder: Path, instance: str) -> None:
+        self._lock_path = folder / f"{instance}{_LOCK}"
+        self._held = ExitStack()
+        self._is_held = False
+
+    def write(self, text: str) -> None:
+        if not (self._is_held and self._lock_path.exists()):  # A cleaner may have removed it.
+            self._claim()
+        draft, info = _files_of(self._lock_path)
+        with open(draft, "w", encoding="utf-8", newline="\n", opener=_privately) as file:
+            file.write(text)
+        draft.replace(info)
+
+    def remove(self) -> None:
+        self._is_held = False
+        with suppress(OSError):
+            self._held.close()
+
+    def _claim(self) -> None:
+        self.remove()
+        folder = self._lock_path.parent
+        for each in (*reversed(folder.parents), folder):
+            if not each.is_dir():
+                each.mkdir(mode=0o700, exist_ok=True)
+        live_files(folder)  # Or a worker that keeps crashing would fill the folder.
+        self._held.enter_context(_holding(self._lock_path, _PATIENCE))
+        self._held.callback(_remove_files, self._lock_path)
+        self._is_held = True
+
+
+def live_files(folder: Path) -> list[Path]:
+    """The info files of live workers. Those of dead ones are removed."""
+    try:
+        locks = sorted(path for path in folder.iterdir() if path.suffix == _LOCK)
+    except FileNotFoundError:
+        return []
+    live = []
+    with ExitStack() as turn:
+        if locks:
+            # While one sweep holds a dead worker's lock, another would take it for alive.
+            with suppress(Timeout):
+                turn.enter_context(_holding(folder / ".sweeping", _PATIENCE))
+        for lock in locks:
+            try:
+                with _holding(lock, timeout=0):
+                    _remove_files(lock)
+            except Timeout:
+                live.append(_files_of(lock)[1])
+            except PermissionError:  # Another user's, in a shared folder.
+                continue
+    return live
+
+
+@contextmanager
+def _holding(path: Path, timeout: float) -> Iterator[None]:
+    with FileLock(path, timeout, mode=0o600, thread_local=False):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _files_of(lock: Path) -> tuple[Path, Path]:
+    return lock.with_suffix(".draft"), lock.with_suffix(".info")
+
+
+def _remove_files(lock: Path) -> None:
+    for path in _files_of(lock):
+        path.unlink(missing_ok=True)
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)

@@ -1,0 +1,78 @@
+"""What successive snapshots say of a worker. Time is passed in."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from discovery.model.status import Status
+
+LONGEST_STEP = 120.0
+"""A step can run into one timeout after another while the broker is frozen."""
+
+_BACKLOG_AGE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A snapshot, with the verdicts that take more than one."""
+
+    status: Status
+    stalled_seconds: float
+    """For how long records have waited while the application finished none."""
+    waiting_on: Literal["kafka", "application"]
+    unhealthy: str | None
+    """Why a restart is called for, if it is."""
+
+    @property
+    def unready(self) -> str | None:
+        # Waiting for a rival's partitions counts as ready, or a rolling rescale would never end.
+        if self.unhealthy:
+            return self.unhealthy
+        if self.status.state != "running":
+            return self.status.state
+        return None if self.status.connected else "cut off from the source"
+
+
+class Watchdog:
+    """Give it snapshots in the order in which they were taken."""
+
+    def __init__(self, stuck_after: float) -> None:
+        self._stuck_after = stuck_after
+        self._finished = 0
+        self._stalled_since: float | None = None
+        self._backlog: tuple[int, float] | None = None  # The count that clears it, and since when.
+
+    def read(self, status: Status, now: float) -> Reading:
+        channel = status.channel
+        finished, unfinished = channel.take_successes, channel.size + channel.in_flight
+        if status.state != "running" or not any(p.awaits_application for p in status.partitions):
+            self._stalled_since = self._backlog = None
+        else:
+            if self._stalled_since is None or finished != self._finished:
+                self._stalled_since = now
+            if self._backlog is None or finished >= self._backlog[0]:
+                self._backlog = finished + max(1, unfinished), now
+        self._finished = finished
+
+        stalled = 0.0 if self._stalled_since is None else now - self._stalled_since
+        slow = self._is_application_slow(status, now)
+        waiting_on: Literal["kafka", "application"] = "application" if slow else "kafka"
+        return Reading(status, stalled, waiting_on, self._fault(status, stalled))
+
+    def _is_application_slow(self, status: Status, now: float) -> bool:
+        if self._backlog is None:
+            return bool(status.partitions) and all(p.paused for p in status.partitions)
+        channel = status.channel
+        return (
+            now - self._backlog[1] >= _BACKLOG_AGE
+            or 2 * (channel.size + channel.in_flight) >= channel.capacity
+            or 2 * channel.held_bytes >= channel.byte_capacity
+        )
+
+    def _fault(self, status: Status, stalled: float) -> str | None:
+        if status.error:
+            return f"failed with {status.error}"
+        if status.step_seconds >= max(self._stuck_after, LONGEST_STEP):
+            return f"a background loop has hung for {status.step_seconds:.0f} s"
+        if stalled >= self._stuck_after:
+            return f"records wait, and the application has finished none for {stalled:.0f} s"
+        return None

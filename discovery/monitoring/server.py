@@ -1,0 +1,98 @@
+"""A small HTTP server that closes at once."""
+
+import logging
+import os
+import selectors
+import socket
+import sys
+from collections.abc import Callable
+from concurrent.futures import wait
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+from weakref import WeakSet
+
+from discovery.model.address import Address
+from discovery.model.errors import ConfigError
+from discovery.monitoring.pages import Page
+from discovery.waiting import in_background
+
+log = logging.getLogger("discovery")
+
+
+class Server(ThreadingTCPServer):
+    """Not an `HTTPServer`, which looks its own name up in the DNS as it binds."""
+
+    allow_reuse_address = sys.platform != "win32"  # There it would share a port that is in use.
+    daemon_threads = True
+    request_queue_size = 64
+    timeout = 0
+
+    def __init__(self, address: Address, answer: Callable[[str], Page]) -> None:
+        self.answer = answer
+        self.address_family = socket.AF_INET6 if address.is_ipv6 else socket.AF_INET
+        try:
+            super().__init__((address.host, address.port), _Handler)
+        except (OSError, UnicodeError, TypeError) as error:
+            raise ConfigError(
+                f"cannot serve HTTP on {address} ({error}): "
+                "give an address of this host and a free port, or port 0 for any"
+            ) from None
+        self.address = Address(address.host, self.socket.getsockname()[1])
+        self._rung, self._bell = socket.socketpair()
+        _servers.add(self)
+        self._serving = in_background(self._serve, "http")
+
+    def close(self) -> None:
+        """Free the port. Answers that are under way end on their own threads."""
+        self._bell.send(b"!")
+        wait([self._serving], 1)
+        self.close_sockets()
+
+    def close_sockets(self) -> None:
+        for each in (self.socket, self._rung, self._bell):
+            each.close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # A client that left is no news.
+            log.exception("answering an HTTP request failed")
+
+    def _serve(self) -> None:
+        # `serve_forever` would notice the end only at its next poll.
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.socket, selectors.EVENT_READ)
+            selector.register(self._rung, selectors.EVENT_READ)
+            while all(key.fileobj is self.socket for key, _ in selector.select()):
+                self.handle_request()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        page = self.server.answer(self.path.partition("?")[0])
+        self.send_response(page.status)
+        self.send_header("Content-Type", page.content_type)
+        self.send_header("Content-Length", str(len(page.body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(page.body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+_servers: WeakSet[Server] = WeakSet()
+
+
+def _leave_ports_to_the_parent() -> None:
+    """A child that outlives its worker would keep the restarted one from binding."""
+    for server in _servers:
+        server.close_sockets()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_ports_to_the_parent)
