@@ -19,7 +19,7 @@ lint: .venv/.dev .venv/.ray
 broker: .venv/.dev
 	$(BIN)/python -m tests.brokers
 
-bench: .venv/.dev .venv/.bench
+bench: .venv/.dev .venv/.bench .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: .venv/.dev
@@ -41,4 +41,9 @@ $(BIN)/uv:
 
 .venv/.dev .venv/.bench: .venv/.%: .venv/.runtime
 	$(INSTALL) --group $*
+	@touch $@
+
+.venv/.peers: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/peers
+	$(BIN)/uv pip install --quiet --python .venv/peers/bin/python --group peers
 	@touch $@
