@@ -51,6 +51,7 @@ class Engine(Generic[R]):
         self.pump = Pump(self.connection.reader, self.channel, self.control.call_attention, clock)
         self.wakeup = Wakeup(self.channel.bell)
         self.stopped = False
+        self.completed = False
         self.failure: BaseException | None = None
         self.failure_was_raised = False
         self.fork_guard = ForkGuard()
@@ -139,6 +140,7 @@ class Engine(Generic[R]):
 
     def _end_read(self, notice: Notice) -> None:
         if all(lane.at_end and not lane.retired for lane in notice.after):
+            self.completed = True
             self.stop()
         else:  # A pause, a backlog or a reset has moved a lane back since.
             self.control.reopen_read()

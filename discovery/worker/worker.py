@@ -221,6 +221,11 @@ class Worker(Generic[R]):
         """True after `stop`, and once a bounded read has handed out its last batch."""
         return self._engine.stopped
 
+    @property
+    def completed(self) -> bool:
+        """True once a bounded read has reached its end, rather than being stopped short of it."""
+        return self._engine.completed
+
     def _look(self) -> Batch[R] | bool:
         """A batch, True at the end, or False for "not yet"."""
         engine = self._engine
