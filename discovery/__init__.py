@@ -40,6 +40,8 @@ from discovery.model.shard import Shard
 from discovery.model.status import Status
 from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning
+from discovery.peers.announce import Notified, notify
+from discovery.peers.hints import Hints
 from discovery.polling import PollingSource
 from discovery.source import Source
 from discovery.worker.worker import Worker
@@ -60,7 +62,9 @@ __all__ = [
     "End",
     "Event",
     "FencedError",
+    "Hints",
     "NoTopicsMatch",
+    "Notified",
     "OffsetsReset",
     "Output",
     "Partition",
@@ -87,5 +91,6 @@ __all__ = [
     "WaitingForOwner",
     "WakeupError",
     "Worker",
+    "notify",
     "ownership",
 ]

@@ -74,6 +74,7 @@ class Ledger:
             deleted=tuple(sorted(draft.deleted)),
             missing=tuple(sorted(draft.missing)),
             unavailable=tuple(unavailable[topic] for topic in sorted(unavailable)),
+            grown=tuple(sorted({partition.topic for partition in draft.added})),
         )
         self._entries.update(draft.entries)
         for topic in draft.deleted:

@@ -1,5 +1,6 @@
 """The short way to a source: four methods, for anything that can be read at an offset."""
 
+import math
 import time
 from abc import abstractmethod
 from collections import OrderedDict
@@ -9,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from discovery.discoverer import PartitionDiscoverer
+from discovery.model.changes import Changes
 from discovery.model.errors import ConfigError, TransientError
 from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import R
@@ -18,6 +20,7 @@ from discovery.ownership import Rule
 from discovery.source import Connection, Fetched, Offsets, OffsetStore, OutOfRange, Reader, Source
 
 _SCAN = 1000
+_UNREADABLE_AFTER = 3.0
 
 
 class PollingSource(Source[R]):
@@ -42,14 +45,16 @@ class PollingSource(Source[R]):
 
     @abstractmethod
     def read(self, partition: Partition, offset: int, limit: int) -> list[R]:
-        """Up to `limit` records from `offset` on, and few megabytes, without waiting for more.
-
-        Gives none if `offset` is outside `offset_range`.
-        """
+        """Up to `limit` records from `offset` on, and few megabytes, without waiting for more."""
 
     def offset_after(self, record: R) -> int:
         """Override this where offsets are not consecutive, such as byte positions."""
         return int(record.offset()) + 1
+
+    def holds(self, partition: Partition, offset: int) -> bool:
+        """Whether reading can go on at `offset`. Override it if you can tell a rewritten log."""
+        held = self.offset_range(partition)
+        return held.start <= offset <= held.stop
 
     def offset_store(self) -> OffsetStore | None:
         """Where `group` keeps its commits. With none, keep offsets yourself: `Start.offsets`."""
@@ -64,6 +69,14 @@ class _Discoverer(PartitionDiscoverer):
     def __init__(self, source: PollingSource[Any], *share: Any, **options: Any) -> None:
         super().__init__(*share, **options)
         self._source = source
+
+    def try_round(self, only: Iterable[str] | None = None) -> Changes:
+        if only is not None and not self.topics.names:
+            only = set(only)
+            # Anyone can send a hint, so the source is asked only about names that it has listed.
+            if unknown := {topic for topic in only if self.highest_partition_id(topic) is None}:
+                only -= unknown.difference(self.get_all_topics())
+        return super().try_round(only)
 
     def get_all_topics(self) -> Iterable[str]:
         return self.wakeup_event.call(lambda: list(self._source.get_all_topics()))
@@ -80,6 +93,7 @@ class _Reader(Reader[R]):
     def __init__(self, source: PollingSource[R]) -> None:
         self._source = source
         self._offsets: OrderedDict[Partition, int] = OrderedDict()  # In the order of their turns.
+        self._report_at: dict[Partition, float] = {}  # Of those that fail; infinite once reported.
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self._offsets.update(offsets)
@@ -87,27 +101,48 @@ class _Reader(Reader[R]):
     def unassign(self, partitions: Collection[Partition]) -> None:
         for partition in partitions:
             self._offsets.pop(partition, None)
+            self._report_at.pop(partition, None)
 
-    def read(self, limit: int, timeout: float) -> list[Fetched[R] | OutOfRange]:
+    def read(self, limit: int, timeout: float) -> list[Fetched[R] | OutOfRange | Unavailable]:
         began = time.thread_time()
         for _ in range(len(self._offsets)):
             partition, offset = next(iter(self._offsets.items()))
             self._offsets.move_to_end(partition)
-            with suppress(TransientError):
-                if item := self._read_one(partition, offset, limit):
-                    return [item]
+            try:
+                item = self._read_one(partition, offset, limit)
+            except TransientError as error:
+                if self._is_worth_reporting(partition):
+                    return [Unavailable(partition.topic, str(error))]
+                continue
+            if self._report_at.pop(partition, None) == math.inf:
+                return [item or Fetched(partition, [], offset, 0)]  # That it is readable again.
+            if item:
+                return [item]
         if timeout:  # Longer among many partitions, to keep an idle worker near a tenth of a core.
             time.sleep(min(1, max(timeout, 10 * (time.thread_time() - began))))
         return []
 
+    def _is_worth_reporting(self, partition: Partition) -> bool:
+        """Once for a lasting failure, unless it is an outage or a deletion: discovery's news."""
+        now = time.monotonic()
+        if now < self._report_at.setdefault(partition, now + _UNREADABLE_AFTER):
+            return False
+        listed = False
+        with suppress(TransientError):
+            listed = any(self._source.get_all_partitions_for_topics([partition.topic]))
+        self._report_at[partition] = math.inf if listed else now + _UNREADABLE_AFTER
+        return listed
+
     def _read_one(
         self, partition: Partition, offset: int, limit: int
     ) -> Fetched[R] | OutOfRange | None:
-        held = self._source.offset_range(partition)
-        if not held.start <= offset <= held.stop:
+        if not self._source.holds(partition, offset):
             del self._offsets[partition]
             return OutOfRange(partition, offset)
-        if offset == held.stop or not (records := self._source.read(partition, offset, limit)):
+        if not (records := self._source.read(partition, offset, limit)):
+            return None
+        # Records may have expired between the two calls, and a query would pass over them.
+        if records[0].offset() != offset and not self._source.holds(partition, offset):
             return None
         self._offsets[partition] = next_offset = self._source.offset_after(records[-1])
         size = sum([len(record.value() or b"") + len(record.key() or b"") for record in records])

@@ -1,6 +1,6 @@
 """What one round of discovery found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from discovery.model.partition import Partition, Unavailable
 
@@ -21,3 +21,5 @@ class Changes:
     """Topics that are named, or were seen before, and are absent. Repeated every round."""
     unavailable: tuple[Unavailable, ...] = ()
     """Topics that could not be described. Repeated every round."""
+    grown: tuple[str, ...] = field(default=(), compare=False)
+    """Topics with new partitions, whichever shard owns them. It takes no part in equality."""

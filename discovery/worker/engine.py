@@ -16,6 +16,7 @@ from discovery.model.errors import ConfigError
 from discovery.model.events import Event
 from discovery.model.record import R
 from discovery.model.status import PartitionStatus, State, Status
+from discovery.peers.hints import Hints
 from discovery.waiting import Clock, ForkGuard, Wakeup
 from discovery.worker.control import END_OF_READ, Control
 from discovery.worker.plan import Plan
@@ -31,6 +32,7 @@ class Engine(Generic[R]):
         plan: Plan[R],
         on_event: Callable[[Event], object] | None = None,
         *,
+        hints: Hints | None = None,
         instance: str | None = None,
         clock: Clock = time.monotonic,
         wall_clock: Clock = time.time,
@@ -49,6 +51,11 @@ class Engine(Generic[R]):
         )
         self.control = Control(plan, self.connection, self.channel, self._me(), clock, wall_clock)
         self.pump = Pump(self.connection.reader, self.channel, self.control.call_attention, clock)
+        self.hinting = None
+        if hints is not None:
+            from discovery.worker.hinting import Hinting
+
+            self.hinting = Hinting(hints, plan, self.connection, self.control, clock, wall_clock)
         self.wakeup = Wakeup(self.channel.bell)
         self.stopped = False
         self.completed = False
@@ -124,6 +131,7 @@ class Engine(Generic[R]):
             unreadable=control.scout.unreadable,
             channel=self.channel.status(),
             counters=copy(control.counters),
+            hints=self.hinting.status() if self.hinting else None,
         )
 
     def _announce(self, notice: Notice) -> None:

@@ -21,6 +21,8 @@ class Chore:
 
     def __init__(self, work: Callable[[], float], cpu_share: float = math.inf) -> None:
         self.due = 0.0
+        # Jitter keeps a fleet that started together from asking together.
+        self.pace: Callable[[float], float] = lambda rest: rest * JITTER.uniform(0.9, 1.1)
         self.failure: TransientError | None = None
         self.failing_since = 0.0
         self._work = work
@@ -49,8 +51,7 @@ class Chore:
             return
         self.failure = None
         rest = max(rest, (time.thread_time() - cpu) / self._cpu_share)
-        # Jitter keeps a fleet that started together from asking together.
-        self.due = clock() + rest * JITTER.uniform(0.9, 1.1)
+        self.due = clock() + self.pace(rest)
 
 
 class Schedule:

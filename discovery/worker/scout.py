@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Generic
 
 from discovery import ownership
@@ -38,6 +38,8 @@ class Scout(Generic[R]):
         bounded: bool,
     ) -> None:
         self.unreadable: tuple[Unavailable, ...] = ()
+        self.observers: list[Callable[[Changes], object]] = []
+        """Told of every round."""
         self._discoverer = discoverer
         self._assignment = assignment
         self._starts = starts
@@ -67,6 +69,8 @@ class Scout(Generic[R]):
         if self._first_round and not changes.missing and not self._discoverer.seen_partitions():
             self._assignment.report(NoTopicsMatch(self._discoverer.topics))
         self._first_round = False
+        for observer in self.observers:
+            observer(changes)
         return changes
 
     def report_unreadable(self) -> None:
@@ -84,12 +88,11 @@ class Scout(Generic[R]):
 
     def _note_absences(self, changes: Changes, only: Collection[str] | None) -> None:
         assignment, named = self._assignment, self._discoverer.topics.names
-        # A hint may name anything that the pattern matches; only what once existed is missed.
-        missing = {
-            topic
-            for topic in changes.missing
-            if topic in named or self._discoverer.highest_partition_id(topic) is not None
-        } | (named & set(changes.deleted))
+
+        def is_real(topic: str) -> bool:  # A hint may name anything that the pattern matches.
+            return topic in named or self._discoverer.highest_partition_id(topic) is not None
+
+        missing = set(filter(is_real, changes.missing)) | (named & set(changes.deleted))
         for topic in sorted(missing - assignment.missing):
             if self._first_round and self._bounded:
                 raise SourceError(f"topic {topic!r} does not exist, and a bounded read cannot wait")
@@ -100,7 +103,7 @@ class Scout(Generic[R]):
             topic: unavailable
             for topic, unavailable in self._undescribed.items()
             if only is not None and topic not in only
-        } | {unavailable.topic: unavailable for unavailable in changes.unavailable}
+        } | {u.topic: u for u in changes.unavailable if only is None or is_real(u.topic)}
         if changes.unavailable or self.unreadable:
             self.report_unreadable()
 

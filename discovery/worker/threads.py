@@ -40,7 +40,9 @@ class Threads(Generic[R]):
         self._closing.ring()
         engine.control.schedule.bell.ring()
         engine.connection.discoverer.wakeup()
-        wait([self._control, *filter(None, [self._reader])], timeout)
+        if engine.hinting:
+            engine.hinting.close(timeout)
+        wait([self._control, *filter(None, [self._reader])], self._deadline - time.monotonic())
         if self._control.done():
             self._control.result()
         if not self.opened or self._committed or engine.control.committer.fenced:
@@ -75,6 +77,8 @@ class Threads(Generic[R]):
                 lambda _: self._is_closing(),  # type: ignore[arg-type]
             )
         )
+        if engine.hinting:
+            engine.hinting.open()
         try:
             control.open(retrying)
         except TransientError as error:

@@ -18,6 +18,7 @@ from discovery.model.shard import Shard
 from discovery.model.status import State, Status
 from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning
+from discovery.peers.hints import Hints
 from discovery.source import Source
 from discovery.worker.engine import Engine
 from discovery.worker.losses import OnDataLoss
@@ -49,12 +50,13 @@ class Worker(Generic[R]):
         on_event: Callable[[Event], object] | None = None,
         on_data_loss: OnDataLoss = "fail",
         discovery_interval: float = 1.0,
+        hints: Hints | None = None,
         tuning: Tuning = Tuning(),
     ) -> None:
         plan = Plan(
             source, topics, shard, rule, start, end, on_data_loss, discovery_interval, tuning
         )
-        self._engine = Engine(plan, on_event)
+        self._engine = Engine(plan, on_event, hints=hints)
         self._bell = self._engine.channel.bell
         self._threads: Threads[R] | None = None
         self._closed = False
