@@ -107,7 +107,12 @@ class TopicOptions:
 @dataclass(frozen=True, kw_only=True)
 class ShareOptions:
     shard_text: Annotated[
-        str, Option("--shard", metavar="INDEX/COUNT", help="Which worker of how many, from 0.")
+        str,
+        Option(
+            "--shard",
+            metavar="INDEX/COUNT|env",
+            help="Which worker of how many, from 0; env asks the environment.",
+        ),
     ] = "0/1"
     rule_name: Annotated[
         str, Option("--rule", metavar=RULE_NAMES, help="Who owns which partition.")
@@ -115,7 +120,7 @@ class ShareOptions:
 
     @property
     def shard(self) -> Shard:
-        return Shard.parse(self.shard_text)
+        return Shard.from_env() if self.shard_text == "env" else Shard.parse(self.shard_text)
 
     @property
     def rule(self) -> ownership.Rule:

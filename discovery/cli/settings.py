@@ -1,10 +1,13 @@
 """Reads the settings of `-X` and `-F`. No message quotes a value: it may be a password."""
 
+import re
 from pathlib import Path
 
 from discovery import ConfigError
 
 _MOST_CHARACTERS = 2**20
+_KEY = re.compile(r"[\w.-]+")
+_SECRET = re.compile(r"password|secret|passphrase|jaas")
 
 
 def from_pairs(pairs: list[str]) -> dict[str, str]:
@@ -19,17 +22,42 @@ def from_pairs(pairs: list[str]) -> dict[str, str]:
 
 def from_file(path: Path) -> dict[str, str]:
     """A Java properties file in UTF-8. Spaces after a value are dropped, as Kafka drops them."""
-    import javaproperties
-
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MOST_CHARACTERS + 1)
         if len(text) > _MOST_CHARACTERS:
             raise ConfigError(f"{path} is over 1 MB, too large for a settings file")
-        return {key: value.strip() for key, value in javaproperties.loads(text).items()}
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    return _parse(text, path)
+
+
+def _parse(text: str, path: Path) -> dict[str, str]:
+    import javaproperties
+
+    settings, line = {}, 1
+    try:
+        for entry in javaproperties.parse(text):
+            if isinstance(entry, javaproperties.KeyValue):
+                value = settings[entry.key] = entry.value.strip()
+                if doubt := _doubt(entry.key, value, entry.source):
+                    raise ConfigError(f"{path}, line {line}: {doubt}")
+            line += entry.source.count("\n")
     except javaproperties.InvalidUEscapeError:
-        raise ConfigError(f"{path} has a bad \\u escape: write a backslash as \\\\") from None
+        raise ConfigError(f"{path}, line {line}: write a backslash as \\\\") from None
+    return settings
+
+
+def _doubt(key: str, value: str, source: str) -> str | None:
+    """What the format would take literally, though it was hardly meant so."""
+    if not _KEY.fullmatch(key) or not re.search("[=:]", source):
+        return "this is not key=value"
+    if _SECRET.search(key):
+        return None
+    if re.search(r"\s#", value):
+        return "put the comment on a line of its own, or give this value with -X"
+    if re.fullmatch(r"""(["']).*\1""", value):
+        return "leave out the quotes, or give this value with -X"
+    return None
