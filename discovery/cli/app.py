@@ -23,6 +23,8 @@ def main() -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
+    if None in (sys.stdout, sys.stderr):  # A broker's socket would take the closed one's number.
+        return _fail("stdout or stderr is closed: send it to /dev/null instead", 2)
     try:
         code = _app(arguments)(arguments or ["--help"], prog_name=PROGRAM, standalone_mode=False)
     except DiscoveryError as error:

@@ -17,6 +17,10 @@ COMMAND = (sys.executable, "-m", "discovery")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TIMEOUT = 60
 
+# A shell's background job ignores Ctrl-C, and the processes that it starts would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @dataclass
 class Running:

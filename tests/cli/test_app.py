@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from discovery.cli.output import print_json, print_table
-from tests.cli.running import run
+from tests.cli.running import COMMAND, run
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +49,11 @@ def test_a_wrong_call_gets_one_line(nobody, arguments, cause):
 @pytest.mark.parametrize("arguments", ["consume -t a", "demo"])
 def test_an_unreachable_broker_is_a_failure(nobody, arguments):
     assert f"cannot reach Kafka at {nobody}" in run(*arguments.split(), "-b", nobody).error(1)
+
+
+def test_a_closed_stdout_is_refused(nobody):
+    closing = "sh", "-c", '"$@" >&-', "sh", *COMMAND
+    assert "closed" in run("consume", "-b", nobody, "-t", "a", program=closing).error()
 
 
 def test_help_lists_the_commands():
