@@ -40,6 +40,7 @@ from discovery.model.shard import Shard
 from discovery.model.status import Status
 from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning
+from discovery.monitoring.options import Monitoring
 from discovery.peers.announce import Notified, notify
 from discovery.peers.hints import Hints
 from discovery.polling import PollingSource
@@ -63,6 +64,7 @@ __all__ = [
     "Event",
     "FencedError",
     "Hints",
+    "Monitoring",
     "NoTopicsMatch",
     "Notified",
     "OffsetsReset",

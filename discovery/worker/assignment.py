@@ -34,6 +34,13 @@ class Holding(Generic[R]):
     def unread(self) -> range:
         return range(self.lane.next_offset, self.known_end or 0)
 
+    @property
+    def awaits_application(self) -> bool:
+        lane = self.lane
+        # A gated lane is not even fetched until the application takes something.
+        gated = lane.gated_at is not None and lane.gated_at < (self.known_end or lane.end or 0)
+        return not lane.paused and bool(lane.waiting or lane.taken or gated)
+
 
 class Assignment(Generic[R]):
     """Changed by the control thread alone, except for pauses. Any thread may take `snapshot`."""

@@ -48,6 +48,7 @@ class Control(Generic[R]):
         self.counters = counters = Counters()
         self.assignment = assignment = Assignment(channel)
         self.cut_off_since: float | None = None
+        self.step_began = math.inf
         self._plan, self._connection, self._channel, self._clock = plan, connection, channel, clock
         self._starts = starts = Starts(plan.start)
         offsets, bounded = connection.offsets, plan.end is not None
@@ -88,8 +89,10 @@ class Control(Generic[R]):
         self._measuring.due = now + min(0.5, self._plan.tuning.lag_interval)
 
     def step(self) -> None:
+        self.step_began = self._clock()
         self.schedule.run_due()
         self._report_contact()
+        self.step_began = math.inf
 
     def look_at(self, topics: Iterable[str] | None) -> None:
         """Run a round now, over some topics or all. On the control thread only."""

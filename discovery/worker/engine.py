@@ -63,6 +63,7 @@ class Engine(Generic[R]):
         self.failure_was_raised = False
         self.fork_guard = ForkGuard()
         self._on_event = on_event
+        self._clock = clock
 
     def stop(self) -> None:
         self.stopped = True
@@ -113,6 +114,7 @@ class Engine(Generic[R]):
                 if holding.known_end is None
                 else max(holding.known_end, lane.next_offset),
                 paused=lane.paused,
+                awaits_application=holding.awaits_application,
             )
             for holding, lane in zip(holdings, lanes, strict=True)
         )
@@ -131,6 +133,7 @@ class Engine(Generic[R]):
             unreadable=control.scout.unreadable,
             channel=self.channel.status(),
             counters=copy(control.counters),
+            step_seconds=max(0.0, self._clock() - min(control.step_began, self.pump.step_began)),
             hints=self.hinting.status() if self.hinting else None,
         )
 

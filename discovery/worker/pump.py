@@ -1,5 +1,6 @@
 """The reader thread's loop: from the source's reader into the channel."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from queue import Empty
@@ -32,6 +33,7 @@ class Pump(Generic[R]):
             attention,
             clock,
         )
+        self.step_began = math.inf
         self._fetching: dict[Partition, Lane[R]] = {}
         self._staged: list[Delivery[R]] = []
         self._out_of_range: list[Lane[R]] = []
@@ -39,6 +41,7 @@ class Pump(Generic[R]):
 
     def step(self, timeout: float) -> None:
         """Read once and put once; each may wait for `timeout` seconds."""
+        self.step_began = self._clock()
         self._follow_lanes(0 if self._fetching else timeout)
         if not self._staged:
             self._full_since = None

@@ -18,6 +18,8 @@ from discovery.model.shard import Shard
 from discovery.model.status import State, Status
 from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning
+from discovery.monitoring.monitor import Monitor
+from discovery.monitoring.options import Monitoring
 from discovery.peers.hints import Hints
 from discovery.source import Source
 from discovery.worker.engine import Engine
@@ -51,12 +53,14 @@ class Worker(Generic[R]):
         on_data_loss: OnDataLoss = "fail",
         discovery_interval: float = 1.0,
         hints: Hints | None = None,
+        monitoring: Monitoring = Monitoring(),
         tuning: Tuning = Tuning(),
     ) -> None:
         plan = Plan(
             source, topics, shard, rule, start, end, on_data_loss, discovery_interval, tuning
         )
         self._engine = Engine(plan, on_event, hints=hints)
+        self._monitor = Monitor(monitoring, self.status)
         self._bell = self._engine.channel.bell
         self._threads: Threads[R] | None = None
         self._closed = False
@@ -68,6 +72,7 @@ class Worker(Generic[R]):
         if self._threads or self._closed:
             raise ClosedError("a worker opens only once: make a new one")
         engine.fork_guard.check()
+        self._monitor.open()
         threads = self._threads = Threads(engine)
         try:
             engine.wait_for(lambda: threads.opened or engine.stopped)
@@ -85,7 +90,10 @@ class Worker(Generic[R]):
         if was_closed or self._threads is None or engine.fork_guard.forked:
             return
         engine.stop()
-        self._threads.close(timeout)
+        try:
+            self._threads.close(timeout)
+        finally:
+            self._monitor.close()
         if engine.failure and not engine.failure_was_raised:
             engine.check()
 
@@ -209,6 +217,15 @@ class Worker(Generic[R]):
         """A snapshot from memory; it never waits for the source."""
         self._engine.fork_guard.check()
         return self._engine.status(self._state())
+
+    def publish(self, name: str, value: str | float | None, *, append: bool = False) -> None:
+        """Put a pair in the info file, in place of that name's or after them. None removes it."""
+        self._monitor.published.put(name, value, append=append)
+
+    @property
+    def http_port(self) -> int | None:
+        """The port of `Monitoring.http`, while the worker is open."""
+        return self._monitor.http.port if self._monitor.http else None
 
     def wakeup(self) -> None:
         """End the blocking call in progress, or else the next one, with `WakeupError`."""
