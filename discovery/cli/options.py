@@ -14,6 +14,7 @@ from typer import Option
 from discovery import (
     ConfigError,
     End,
+    Hints,
     PartitionDiscoverer,
     Shard,
     Source,
@@ -32,6 +33,13 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Group = Annotated[
     str | None,
     Option("-G", "--group", metavar="GROUP", help="The group that keeps the offsets."),
+]
+Peers = Annotated[
+    list[str] | None,
+    Option(
+        metavar="HOST:PORT[:NAME[:VERSION]]",
+        help="Whom to send hints to; comma-separated or repeated. By default, the group's workers.",
+    ),
 ]
 DiscoveryInterval = Annotated[
     float, Option(metavar="SECONDS", help="The time between looks for new partitions.")
@@ -128,6 +136,23 @@ class ShareOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HintOptions:
+    listen: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Receive change hints there; a bare port means loopback."),
+    ] = None
+    advertise: Annotated[
+        str | None, Option(metavar="HOST[:PORT]", help="Where other workers reach --listen.")
+    ] = None
+    peers: Peers = None
+
+    def build(self) -> Hints | None:
+        if self.listen is None and self.advertise is None and not self.peers:
+            return None
+        return Hints(listen=self.listen, advertise=self.advertise, peers=self.peers or ())
+
+
+@dataclass(frozen=True, kw_only=True)
 class WorkerOptions:
     source: SourceOptions
     topics: TopicOptions
@@ -141,6 +166,7 @@ class WorkerOptions:
         str | None, Option(metavar="latest|TIME", help="Stop there, instead of reading for ever.")
     ] = None
     discovery_interval: DiscoveryInterval = 1.0
+    hints: HintOptions
     on_data_loss: Annotated[
         OnDataLoss,
         Option(
@@ -162,6 +188,7 @@ class WorkerOptions:
             source=self.source.build(self.group),
             on_data_loss=self.on_data_loss,
             discovery_interval=self.discovery_interval,
+            hints=self.hints.build(),
             **more,
         )
 
