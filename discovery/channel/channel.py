@@ -74,7 +74,9 @@ class Channel(Generic[R]):
                     self._append(lane, records, next_offset, size)
         self.bell.ring()
 
-    def take(self, *, exclusive: bool = False) -> Parcel[R] | Notice | None:
+    def take(
+        self, *, exclusive: bool = False, except_topic: str | None = None
+    ) -> Parcel[R] | Notice | None:
         """A notice that is due, or else the next lane's batch. Never waits.
 
         With `exclusive`, a lane gives nothing more until its last batch is settled.
@@ -83,7 +85,7 @@ class Channel(Generic[R]):
             if self._notices and (notice := pop_ready(self._notices, settled=exclusive)):
                 return notice
             for lane in self._turns:
-                if not (exclusive and lane.taken):
+                if not (exclusive and lane.taken) and lane.partition.topic != except_topic:
                     break
             else:
                 self._take_attempts += 1

@@ -89,13 +89,13 @@ class Engine(Generic[R]):
 
         self.channel.bell.wait_for(look, timeout)
 
-    def take(self, *, exclusive: bool = False) -> Parcel[R] | None:
+    def take(self, *, exclusive: bool = False, except_topic: str | None = None) -> Parcel[R] | None:
         """The next batch, after passing on the events that precede it. Never waits."""
         while True:
             self.check()
             if self.stopped:
                 return None
-            taken = self.channel.take(exclusive=exclusive)
+            taken = self.channel.take(exclusive=exclusive, except_topic=except_topic)
             if not isinstance(taken, Notice):
                 return taken
             self._announce(taken)
