@@ -4,8 +4,9 @@ from collections import deque
 from typing import Generic, Protocol
 
 from discovery.model.batch import Batch
+from discovery.model.errors import ClosedError
 from discovery.model.partition import Partition
-from discovery.model.record import R
+from discovery.model.record import Headers, R
 
 
 class Settler(Protocol[R]):
@@ -26,6 +27,17 @@ class Parcel(Batch[R]):
         self.lane = lane
         self.size = size
         self.fresh = True  # Never handed out, so it may still be extended or dropped.
+
+    def send(
+        self,
+        topic: str,
+        value: str | bytes | None,
+        key: str | bytes | None = None,
+        headers: Headers | None = None,
+    ) -> None:
+        if self not in self.lane.taken:
+            raise ClosedError("this batch is finished or rolled back: send before either")
+        super().send(topic, value, key, headers)
 
     def ack(self) -> None:
         self._channel.finish(self)

@@ -1,11 +1,12 @@
 """What the application is handed."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import overload
 
 from discovery.model.errors import ConfigError
 from discovery.model.partition import Partition
-from discovery.model.record import Headers, Output, R
+from discovery.model.record import Headers, Output, R, header_pairs
 
 
 class Batch(Sequence[R]):
@@ -42,7 +43,9 @@ class Batch(Sequence[R]):
         """Write a record to `topic` if this batch gets finished, before its offset is committed."""
         if not isinstance(value, str | bytes | None) or not isinstance(key, str | bytes | None):
             raise ConfigError("a record's key and value are bytes, str or None: serialise them")
-        self.outputs.append(Output(topic, value, key, headers))
+        if not isinstance(topic, str) or not topic:
+            raise ConfigError("send takes a topic's name first: batch.send(topic, value)")
+        self.outputs.append(Output(topic, value, key, _checked(headers) if headers else None))
 
     def __iter__(self) -> Iterator[R]:
         return iter(self.records)
@@ -59,3 +62,11 @@ class Batch(Sequence[R]):
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self)} from {self.partition} at {self.first_offset}>"
+
+
+def _checked(headers: Headers) -> Headers:
+    with suppress(TypeError, ValueError):
+        pairs = [(name, value) for name, value in header_pairs(headers)]
+        if all(isinstance(k, str) and isinstance(v, str | bytes | None) for k, v in pairs):
+            return pairs
+    raise ConfigError("headers are a dict or pairs, of a str name and bytes, str or None")
