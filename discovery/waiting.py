@@ -58,7 +58,8 @@ class Bell:
         with self.listening(lambda: rung.put(None) if rung.empty() else None):
             while not (found := look()) and (left := deadline - time.monotonic()) > 0:
                 with suppress(Empty):
-                    rung.get(timeout=min(left, 3600))
+                    # A signal that reaches another thread is handled only once this returns.
+                    rung.get(timeout=min(left, 0.5))
         return found
 
 
