@@ -1,0 +1,1 @@
+"""Side-by-side measurements on a real broker: `make bench`."""

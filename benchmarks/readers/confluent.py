@@ -1,0 +1,42 @@
+"""confluent-kafka: the bare loop that is the limit, and its consumer groups."""
+
+from confluent_kafka import Consumer, TopicPartition
+
+from benchmarks.readers.job import until_sigterm
+
+_TUNED = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+
+
+def bare(job, sink):
+    """No group, discovery, commits or error checks."""
+    consumer = Consumer({"enable.auto.commit": False} | job.kafka_settings())
+    consumer.assign(
+        [TopicPartition(t, id, 0) for t, count in job.partitions.items() for id in range(count)]
+    )
+    _read(job, consumer, sink)
+
+
+def group(job, sink):
+    tuned = _TUNED | {"topic.metadata.refresh.interval.ms": 1000, "heartbeat.interval.ms": 500}
+    _subscribe(job, sink, tuned if job.tuned else {})
+
+
+def kip848(job, sink):
+    tuned = _TUNED | {"topic.metadata.refresh.interval.ms": 1000}
+    _subscribe(job, sink, {"group.protocol": "consumer"} | (tuned if job.tuned else {}))
+
+
+def _subscribe(job, sink, settings):
+    consumer = Consumer(job.kafka_settings() | {"auto.offset.reset": "earliest"} | settings)
+    consumer.subscribe([f"^{job.pattern}$"])
+    _read(job, consumer, sink)
+
+
+def _read(job, consumer, sink):
+    while job.records:
+        sink([message.value() for message in consumer.consume(1000, 0.01)])
+    running = until_sigterm()
+    while running:  # `consume` would wait for a full batch.
+        if (message := consumer.poll(0.1)) is not None and not message.error():
+            sink([message.value()])
+    consumer.close()

@@ -1,0 +1,43 @@
+import json
+import signal
+from types import SimpleNamespace
+
+
+class Job(SimpleNamespace):
+    """What a reader is asked to do."""
+
+    servers: str
+    group: str
+    pattern: str
+    partitions: dict[str, int]
+    """The topics that match at the start, for readers that cannot follow a pattern."""
+    tuned = False
+    settings: dict | None = None
+    """More librdkafka settings."""
+    records = 0
+    """Stop after so many. With 0, print each record's delay until SIGTERM."""
+    stall = 0.0
+    """Sleep so long at the first record."""
+    count_requests = False
+    shard = (0, 1)
+    hints: dict | None = None
+    http_port = 0
+    threads = 1
+
+    def kafka_settings(self) -> dict:
+        settings = {"bootstrap.servers": self.servers, "group.id": self.group, "log_level": 0}
+        if self.count_requests:
+            settings |= {"statistics.interval.ms": 1000, "stats_cb": _print_requests}
+        return settings | (self.settings or {})
+
+
+def until_sigterm() -> list:
+    """A list that is true until SIGTERM."""
+    running = [True]
+    signal.signal(signal.SIGTERM, lambda *_: running.clear())
+    return running
+
+
+def _print_requests(statistics: str) -> None:
+    client = json.loads(statistics)
+    print("requests", client["name"], client["time"], client["tx"], flush=True)
