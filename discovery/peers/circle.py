@@ -14,9 +14,14 @@ CIRCLE_SIZE = 8
 
 
 def mates_of(shard: Shard) -> list[int]:
-    """The other indexes of `shard`'s circle. They are evenly spaced, and so are their turns."""
-    circles = -(-shard.count // CIRCLE_SIZE)
-    return [i for i in range(shard.index % circles, shard.count, circles) if i != shard.index]
+    """The other indexes of `shard`'s circle."""
+    return [index for index in _circle_of(shard) if index != shard.index]
+
+
+def phase_of(shard: Shard) -> float:
+    """Its turn, as a fraction of the period: evenly spaced in a circle, and apart from others'."""
+    circle = _circle_of(shard)
+    return shard.index / (circle.step * len(circle))
 
 
 def among(listed: Sequence[Peer], shard: Shard) -> Sequence[Peer]:
@@ -35,3 +40,8 @@ def until_turn(phase: float, interval: float, rest: float, wall_time: float) -> 
     period = interval * 2.0 ** max(0, math.ceil(math.log2(rest / interval)))
     wait = (phase * period - wall_time) % period
     return wait if wait >= period / 10 else wait + period  # That is the turn just taken.
+
+
+def _circle_of(shard: Shard) -> range:
+    circles = -(-shard.count // CIRCLE_SIZE)
+    return range(shard.index % circles, shard.count, circles)

@@ -80,7 +80,8 @@ class Receiver:
 
     def _serve(self) -> None:
         oldest = next(iter(self._visits.values()), None)
-        for key, _ in self._selector.select(oldest and oldest.deadline - time.monotonic()):
+        patience = oldest.deadline - time.monotonic() if oldest else None
+        for key, _ in self._selector.select(patience):
             if pause := self._allowance.wait(time.monotonic()):
                 self._closing.wait(max(pause, _SHORTEST_PAUSE))
             if self._closing.is_set():
@@ -111,23 +112,23 @@ class Receiver:
     def _read(self, connection: socket.socket, now: float) -> None:
         parser = self._visits[connection].parser
         names: list[str] = []
+        fault = None
         try:
             data = connection.recv(_READ_SIZE)
             self._traffic.bytes += len(data)
             names.extend(parser.feed(data))  # On an error it keeps what came before.
         except BlockingIOError:
-            pass
+            return
         except (FrameError, OSError) as error:
-            self._hang_up(connection, error)
-        else:
-            if parser.done:
-                self._hang_up(connection)
+            fault = str(error)
         if names:
             self._allowance.spend(len(names), now)
             self._traffic.drops += self._deliver(names)
             self._traffic.messages += len(names)
+        if fault or parser.done:
+            self._hang_up(connection, fault)
 
-    def _hang_up(self, connection: socket.socket, fault: object = None) -> None:
+    def _hang_up(self, connection: socket.socket, fault: str | None) -> None:
         if fault:
             if not self._traffic.failures:
                 log.warning("closed a hint connection: %s; further ones are only counted", fault)

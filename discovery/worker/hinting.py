@@ -117,7 +117,7 @@ class Hinting(Generic[R]):
     def _until_my_turn(self, rest: float) -> float:
         plan = self._plan
         offset = int(plan.topics.fingerprint, 16) / 2**32  # Keeps unrelated fleets out of step.
-        phase = offset + plan.shard.index / plan.shard.count
+        phase = offset + circle.phase_of(plan.shard)
         return circle.until_turn(phase, plan.discovery_interval, rest, self._wall_clock())
 
     def _find_mates(self) -> float:
