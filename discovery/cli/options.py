@@ -15,6 +15,7 @@ from discovery import (
     ConfigError,
     End,
     Hints,
+    Monitoring,
     PartitionDiscoverer,
     Shard,
     Source,
@@ -167,6 +168,10 @@ class WorkerOptions:
     ] = None
     discovery_interval: DiscoveryInterval = 1.0
     hints: HintOptions
+    http: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Serve metrics and probes; a bare port means loopback."),
+    ] = None
     on_data_loss: Annotated[
         OnDataLoss,
         Option(
@@ -189,6 +194,7 @@ class WorkerOptions:
             on_data_loss=self.on_data_loss,
             discovery_interval=self.discovery_interval,
             hints=self.hints.build(),
+            monitoring=Monitoring(http=self.http),
             **more,
         )
 
