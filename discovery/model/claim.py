@@ -28,6 +28,8 @@ class Owner:
     exclude: str | None = None
     address: str | None = None
     """Where it listens for hints."""
+    names: tuple[str, ...] = ()
+    """Its named topics. Like the patterns, they are left out when long."""
 
     def __str__(self) -> str:
         return f"{self.instance!r} (shard {self.shard})"
@@ -57,6 +59,7 @@ class Claim:
                 "pattern": owner.pattern,
                 "exclude": owner.exclude,
                 "address": owner.address,
+                "topics": owner.names or None,
                 "generation": self.generation,
                 "time": round(self.time, 3),
                 "released": self.released or None,
@@ -81,7 +84,10 @@ class Claim:
                 _text(fields["rule"]),
                 _text(fields["subscription"]),
                 min(_number(fields["heartbeat"]), _LONGEST_HEARTBEAT),
-                *(_optional_text(fields.get(name)) for name in ("pattern", "exclude", "address")),
+                pattern=_optional_text(fields.get("pattern")),
+                exclude=_optional_text(fields.get("exclude")),
+                address=_optional_text(fields.get("address")),
+                names=tuple(map(_text, fields.get("topics") or ())),
             )
             generation, time = int(_number(fields["generation"])), _number(fields["time"])
         except (ValueError, TypeError, KeyError):

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
@@ -162,7 +163,11 @@ class Engine(Generic[R]):
         if len(ascii(patterns)) > _LONGEST_CLAIMED_PATTERN:
             patterns = [None, None]
         rule, heartbeat = ownership.name_of(plan.rule), plan.tuning.heartbeat_interval
-        return Owner(self.instance, plan.shard, rule, plan.topics.fingerprint, heartbeat, *patterns)
+        me = Owner(self.instance, plan.shard, rule, plan.topics.fingerprint, heartbeat)
+        names = tuple(sorted(plan.topics.names))
+        if len(ascii(names)) > _LONGEST_CLAIMED_PATTERN:
+            names = ()
+        return replace(me, pattern=patterns[0], exclude=patterns[1], names=names)
 
 
 def _new_instance() -> str:
