@@ -175,23 +175,24 @@ class Channel(Generic[R]):
         """Drop a resting lane's queue, to be fetched again. For the reader thread only."""
         with self._lock:
             self._trim(lane, keep=0)
+            lane.shed = False
 
-    def shed(self) -> None:
+    def shed(self) -> list[Lane[R]]:
         """Rest the lanes with a backlog, and trim the longest to make room for the others.
 
-        For the reader thread only.
+        For the reader thread, which must stop fetching the lanes returned before its next put.
         """
         with self._lock:
-            backlogged = [lane for lane in self._turns if len(lane.waiting) > 1]
+            # The records of a retired or stuck lane could not be fetched again.
+            lanes = [lane for lane in self._turns if not (lane.retired or lane.stuck)]
+            backlogged = [lane for lane in lanes if len(lane.waiting) > 1]
             for lane in sorted(backlogged, key=lambda lane: -len(lane.waiting)):
-                if lane.retired or lane.stuck:  # Their records cannot be fetched again.
-                    continue
                 lane.shed = True
-                self.changed.put(lane)
                 for keep in reversed(range(1, len(lane.waiting))):
                     if self._fill() <= _SHED_TO:
                         break
                     self._trim(lane, keep)
+            return backlogged
 
     def progress(self, lanes: Iterable[Lane[R]]) -> dict[Lane[R], int]:
         with self._lock:
@@ -288,8 +289,6 @@ class Channel(Generic[R]):
             lane.next_offset = parcel.first_offset
             self._size -= len(parcel.records)
             self._free(parcel)
-        if len(lane.waiting) <= 1 and not keep:
-            lane.shed = False
         if not lane.waiting:
             self._turns.pop(lane, None)
 

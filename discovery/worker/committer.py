@@ -36,10 +36,10 @@ class Committer(Generic[R]):
         self._counters = counters
         self._clock = clock
         self._wall_clock = wall_clock
-        self._next_heartbeat = 0.0
+        self.next_heartbeat = 0.0
 
     def renew_claims_next(self) -> None:
-        self._next_heartbeat = 0.0
+        self.next_heartbeat = 0.0
 
     def read_claims(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
         """Read commits, and act on those of held partitions: stop if fenced, seek if reset."""
@@ -66,7 +66,8 @@ class Committer(Generic[R]):
         if self._store is None:
             return {}
         now = self._clock()
-        heartbeat = now >= self._next_heartbeat
+        # A little early rather than in a second commit right after this one.
+        heartbeat = now >= self.next_heartbeat - self.me.heartbeat / 10
         due = self._present() if heartbeat or release else self._moved()
         try:
             refused = self._read_then_write(self._store, due, release)
@@ -74,7 +75,7 @@ class Committer(Generic[R]):
             self._counters.commit_failures += 1
             raise
         if heartbeat:
-            self._next_heartbeat = now + self.me.heartbeat * JITTER.uniform(0.7, 0.9)
+            self.next_heartbeat = now + self.me.heartbeat * JITTER.uniform(0.8, 0.9)
         return refused
 
     def unsaved(self) -> list[Partition]:

@@ -176,7 +176,9 @@ class Control(Generic[R]):
                 request.set_exception(_commit_error(refused))
             else:
                 request.set_result(None)
-        return min(self._plan.tuning.commit_interval, self.committer.me.heartbeat / 4)
+        if self._connection.store is None:
+            return self._plan.tuning.commit_interval
+        return min(self._plan.tuning.commit_interval, self.committer.next_heartbeat - self._clock())
 
     def _commit_now(self, *, release: bool = False) -> dict[Partition, str]:
         refused = self.committer.commit(release=release)

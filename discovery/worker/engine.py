@@ -7,12 +7,10 @@ import socket
 import time
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
 from discovery.channel import Channel, Notice, Parcel
-from discovery.model.claim import Owner
 from discovery.model.errors import ConfigError
 from discovery.model.events import Event
 from discovery.model.record import R
@@ -24,7 +22,6 @@ from discovery.worker.plan import Plan
 from discovery.worker.pump import Pump
 
 _MOST_PER_READ = 1000
-_LONGEST_CLAIMED_PATTERN = 200
 
 
 class Engine(Generic[R]):
@@ -50,7 +47,8 @@ class Engine(Generic[R]):
         self.channel = Channel[R](
             tuning.channel_records, tuning.channel_bytes, per_read, tuning.batch_size
         )
-        self.control = Control(plan, self.connection, self.channel, self._me(), clock, wall_clock)
+        me = plan.owner(self.instance)
+        self.control = Control(plan, self.connection, self.channel, me, clock, wall_clock)
         self.pump = Pump(self.connection.reader, self.channel, self.control.call_attention, clock)
         self.hinting = None
         if hints is not None:
@@ -156,18 +154,6 @@ class Engine(Generic[R]):
             self.stop()
         else:  # A pause, a backlog or a reset has moved a lane back since.
             self.control.reopen_read()
-
-    def _me(self) -> Owner:
-        plan = self.plan
-        patterns = [p.pattern if p else None for p in (plan.topics.pattern, plan.topics.exclude)]
-        if len(ascii(patterns)) > _LONGEST_CLAIMED_PATTERN:
-            patterns = [None, None]
-        rule, heartbeat = ownership.name_of(plan.rule), plan.tuning.heartbeat_interval
-        me = Owner(self.instance, plan.shard, rule, plan.topics.fingerprint, heartbeat)
-        names = tuple(sorted(plan.topics.names))
-        if len(ascii(names)) > _LONGEST_CLAIMED_PATTERN:
-            names = ()
-        return replace(me, pattern=patterns[0], exclude=patterns[1], names=names)
 
 
 def _new_instance() -> str:

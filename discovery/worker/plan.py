@@ -1,18 +1,21 @@
 """Everything a worker was asked to do, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, get_args
 
 from discovery.discoverer import check_share
 from discovery.model.bounds import End, Start
+from discovery.model.claim import Owner
 from discovery.model.errors import ConfigError
 from discovery.model.record import R
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning, require_positive
-from discovery.ownership import Rule
+from discovery.ownership import Rule, name_of
 from discovery.source import Source
 from discovery.worker.losses import OnDataLoss
+
+_LONGEST_CLAIMED_SUBSCRIPTION = 200
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,16 @@ class Plan(Generic[R]):
             if not valid:
                 # The value is left out: a settings dict in the wrong place may hold a password.
                 raise ConfigError(f"{name} is not valid: pass something like {example}")
+
+    def owner(self, instance: str) -> Owner:
+        """How a worker with this plan appears in its claims."""
+        topics, heartbeat = self.topics, self.tuning.heartbeat_interval
+        owner = Owner(instance, self.shard, name_of(self.rule), topics.fingerprint, heartbeat)
+        if len(ascii(str(topics))) > _LONGEST_CLAIMED_SUBSCRIPTION:
+            return owner
+        return replace(
+            owner,
+            pattern=topics.pattern.pattern if topics.pattern else None,
+            exclude=topics.exclude.pattern if topics.exclude else None,
+            names=tuple(sorted(topics.names)),
+        )

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from queue import Empty
 from typing import Generic
 
@@ -27,12 +27,10 @@ class Pump(Generic[R]):
     def __init__(
         self, reader: Reader[R], channel: Channel[R], attention: Callable[[], None], clock: Clock
     ) -> None:
-        self._reader, self._channel, self._attention, self._clock = (
-            reader,
-            channel,
-            attention,
-            clock,
-        )
+        self._reader = reader
+        self._channel = channel
+        self._attention = attention
+        self._clock = clock
         self.step_began = math.inf
         self._fetching: dict[Partition, Lane[R]] = {}
         self._staged: list[Delivery[R]] = []
@@ -60,29 +58,26 @@ class Pump(Generic[R]):
             return
         # Each lane is judged once, since other threads may change it again meanwhile.
         wanted = {lane: lane.wants_records for lane in self._changed_lanes(timeout)}
-        stopped = {
-            lane
-            for lane, wants in wanted.items()
-            if not wants and self._fetching.get(lane.partition) is lane
-        }
-        started = [
-            lane
-            for lane, wants in wanted.items()
-            if wants and self._fetching.get(lane.partition) is not lane
-        ]
-        stopped.update(
-            self._fetching[new.partition] for new in started if new.partition in self._fetching
-        )
-        if stopped:
-            self._reader.unassign([self._fetching.pop(old.partition).partition for old in stopped])
-            self._staged = [delivery for delivery in self._staged if delivery[0] not in stopped]
-            self._out_of_range = [lane for lane in self._out_of_range if lane not in stopped]
-        for lane, wants in wanted.items():
-            if not wants and lane.paused and not lane.stuck:
+        started = [lane for lane, wants in wanted.items() if wants and not self._is_fetching(lane)]
+        replaced = [self._fetching.get(lane.partition) for lane in started]
+        resting = [lane for lane, wants in wanted.items() if not wants]
+        self._stop_fetching([*resting, *filter(None, replaced)])
+        for lane in resting:
+            if lane.paused and not lane.stuck:
                 self._channel.rewind(lane)
         if started:
             self._fetching.update((lane.partition, lane) for lane in started)
             self._reader.assign({lane.partition: lane.next_offset for lane in started})
+
+    def _is_fetching(self, lane: Lane[R]) -> bool:
+        return self._fetching.get(lane.partition) is lane
+
+    def _stop_fetching(self, lanes: Iterable[Lane[R]]) -> None:
+        """Also drops what was read and not yet put, so each lane resumes at its `next_offset`."""
+        if stopped := set(filter(self._is_fetching, lanes)):
+            self._reader.unassign([self._fetching.pop(old.partition).partition for old in stopped])
+            self._staged = [delivery for delivery in self._staged if delivery[0] not in stopped]
+            self._out_of_range = [lane for lane in self._out_of_range if lane not in stopped]
 
     def _changed_lanes(self, timeout: float) -> Iterator[Lane[R]]:
         try:
@@ -130,7 +125,7 @@ class Pump(Generic[R]):
         if now - self._full_since >= _PATIENCE and any(
             not lane.waiting for lane in self._fetching.values()
         ):
-            self._channel.shed()
+            self._stop_fetching(self._channel.shed())
 
     def _mark_unreadable(self, unavailable: Unavailable) -> None:
         for partition, lane in self._fetching.items():

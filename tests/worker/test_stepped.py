@@ -376,3 +376,15 @@ def reachable_partitions(root):
             if isinstance(item, Partition):
                 partitions.add(item)
     return len(partitions)
+
+
+def test_a_backlog_that_is_shed_and_at_once_worked_down_has_no_gap(cluster, worker):
+    values = [*"012", *map(str, range(3, 200))]
+    cluster.produce("a", values[3:])
+    reader = worker(tuning=Tuning(batch_size=10, channel_records=40))
+    reader.take().rollback()
+    lane = reader.engine.control.assignment.held[A0].lane
+    while not lane.shed:
+        reader.clock.advance(0.1)
+        reader.step()
+    assert reader.read(1) == values
