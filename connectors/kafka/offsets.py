@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from connectors.kafka.admin import TIMEOUT, Admin
+from connectors.kafka.describing import describe
 from discovery import Partition
 from discovery.source import Offsets
 
@@ -53,6 +54,5 @@ class KafkaOffsets(Offsets):
         found = {p: offsets[p.topic, p.id] for p in partitions if (p.topic, p.id) in offsets}
         if (failed := {p.topic for p in partitions if p not in found}) and not self._admin.is_mock:
             # The client trusts its cached leaders, until a describe refreshes them.
-            names = TopicCollection(list(failed))
-            self._admin.ask(lambda client: client.describe_topics(names, request_timeout=TIMEOUT))
+            describe(self._admin, failed)
         return found
