@@ -7,7 +7,7 @@ from discovery.channel import Channel
 from discovery.model.claim import Claim, Commit, Owner
 from discovery.model.errors import ConfigError, FencedError, TransientError
 from discovery.model.events import OffsetsReset
-from discovery.model.partition import Partition, name_some
+from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.model.status import Counters
 from discovery.source import OffsetStore
@@ -15,6 +15,8 @@ from discovery.waiting import Clock
 from discovery.worker.assignment import Assignment, Holding
 from discovery.worker.claims import Verdict, judge
 from discovery.worker.schedule import JITTER
+
+_UNREADABLE = "not authorized, or otherwise unable, to read the stored commit"
 
 
 class Committer(Generic[R]):
@@ -56,7 +58,7 @@ class Committer(Generic[R]):
     def commit(self, *, release: bool = False) -> dict[Partition, str]:
         """Store what has moved, or everything at a heartbeat or with `release`.
 
-        Gives the partitions whose progress was refused, each with the reason.
+        Gives the partitions that were refused, each with the reason.
         """
         if self._channel.outbox() and not (self._store and self._store.accepts_outputs):
             raise ConfigError(
@@ -78,9 +80,9 @@ class Committer(Generic[R]):
             self.next_heartbeat = now + self.me.heartbeat * JITTER.uniform(0.8, 0.9)
         return refused
 
-    def unsaved(self) -> list[Partition]:
+    def unsaved(self) -> set[Partition]:
         """The partitions with finished records that a restart would read again."""
-        return [holding.lane.partition for holding in self._moved()] if self._store else []
+        return {holding.lane.partition for holding in self._moved()} if self._store else set()
 
     def _present(self) -> list[Holding[R]]:
         missing = self._assignment.missing
@@ -114,9 +116,7 @@ class Committer(Generic[R]):
         for partition in commits.keys() - refused.keys():
             asked[partition].stored = commits[partition]
             asked[partition].saved = commits[partition].offset
-        if unknown := asked.keys() - commits.keys():
-            raise TransientError(f"the commits of {name_some(unknown)} cannot be read yet")
-        return {p: why for p, why in refused.items() if commits[p].offset != asked[p].saved}
+        return dict.fromkeys(asked.keys() - commits.keys(), _UNREADABLE) | refused
 
     def _claim(self, positions: dict[Holding[R], int], release: bool) -> dict[Partition, Commit]:
         now = self._wall_clock()

@@ -181,11 +181,11 @@ class Control(Generic[R]):
         return min(self._plan.tuning.commit_interval, self.committer.next_heartbeat - self._clock())
 
     def _commit_now(self, *, release: bool = False) -> dict[Partition, str]:
+        """Gives the partitions whose progress was refused. A topic that is gone has none."""
         refused = self.committer.commit(release=release)
-        if refused.keys() - self._refused:  # A topic that is gone has no progress to keep.
-            self.look_at(partition.topic for partition in refused)
-        unsaved = set(self.committer.unsaved()) if refused else set()
-        return {partition: why for partition, why in refused.items() if partition in unsaved}
+        if refused and (news := refused.keys() & self.committer.unsaved() - self._refused):
+            self.look_at(partition.topic for partition in news)
+        return {p: refused[p] for p in refused.keys() & self.committer.unsaved()} if refused else {}
 
     def _measure_ends(self) -> float:
         held = self.assignment.held
