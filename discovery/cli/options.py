@@ -172,6 +172,9 @@ class WorkerOptions:
         str | None,
         Option(metavar="HOST:PORT", help="Serve metrics and probes; a bare port means loopback."),
     ] = None
+    stuck_after: Annotated[
+        float, Option(metavar="SECONDS", help="Fail /healthz after so long with nothing finished.")
+    ] = Monitoring().stuck_after
     on_data_loss: Annotated[
         OnDataLoss,
         Option(
@@ -194,7 +197,7 @@ class WorkerOptions:
             on_data_loss=self.on_data_loss,
             discovery_interval=self.discovery_interval,
             hints=self.hints.build(),
-            monitoring=Monitoring(http=self.http),
+            monitoring=Monitoring(http=self.http, stuck_after=self.stuck_after),
             **more,
         )
 
