@@ -39,46 +39,62 @@ async def off_the_loop(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(in_background(function))
 
 
+async def _tick() -> None:
+    """A signal that reaches another thread is handled only once the event loop wakes."""
+    while True:
+        await asyncio.sleep(0.5)
+
+
 class AsyncRun(Dispatch[R]):
+    _cancelling = False
+
     async def run(self) -> None:
         grace = self._engine.plan.tuning.stop_grace
+        ticking = asyncio.create_task(_tick())
         try:
             with stopping_on_signals(self._engine.stop):
                 while not isinstance(batch := await wait_for(self._bell, self._look), bool):
                     task = asyncio.create_task(self._attempts.settle(batch))
                     self._running[task] = batch
-                    task.add_done_callback(self._vacate)
+                    task.add_done_callback(self._collect)
         except asyncio.CancelledError:
             grace = 0
             raise
         finally:
+            ticking.cancel()
             await self._wind_down(grace)
         self._conclude()
 
+    def _collect(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():  # Before it started, so it could not do this itself.
+            self._running[task].rollback()
+        self._vacate(task)
+
     async def _wind_down(self, grace: float) -> None:
         self._begin_ending()
-        tasks = {t: batch for t, batch in self._running.items() if isinstance(t, asyncio.Task)}
+        tasks = [task for task in self._running if isinstance(task, asyncio.Task)]
         if not tasks:
             return
         try:
             await asyncio.wait(tasks, timeout=grace)
         finally:
-            for task, batch in tasks.items():
-                if task.cancel():
-                    batch.rollback()  # A task that is cancelled before it starts cannot do this.
+            self._cancelling = True
+            for task in tasks:
+                task.cancel()
         await asyncio.wait(tasks, timeout=self._engine.plan.tuning.stop_grace)
 
     async def _call(self, batch: Batch[R]) -> object:
-        result = self._handler(batch)
         try:
+            result = self._handler(batch)
             return await result if inspect.isawaitable(result) else result
-        except asyncio.CancelledError:
-            if self._ending:
-                raise Abandoned from None
-            raise
+        finally:
+            # A cancelled handler may return, or raise anything: neither speaks of its records.
+            if self._cancelling:
+                raise Abandoned
 
     async def _sleep(self, seconds: float) -> None:
-        with suppress(TimeoutError, asyncio.CancelledError):
-            await asyncio.wait_for(wait_for(self._bell, self._is_ending), seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await wait_for(self._bell, self._is_ending)
         if self._is_ending():
             raise Abandoned

@@ -18,7 +18,10 @@ log = logging.getLogger("discovery")
 
 
 class Dispatch(ABC, Generic[R]):
-    """Runs up to `slots` batches side by side, at most one from each partition."""
+    """Runs up to `slots` batches side by side, at most one from each partition.
+
+    A topic never gets the last slot while it holds all the others, or it could block the rest.
+    """
 
     def __init__(
         self,
@@ -55,11 +58,22 @@ class Dispatch(ABC, Generic[R]):
         self._engine.check()
         if self._is_ending():
             return True
-        batch = len(self._running) < self._slots and self._engine.take(exclusive=True)
+        free = self._slots - len(self._running)
+        hog = self._hog() if free == 1 and self._slots > 1 else None
+        batch = free > 0 and self._engine.take(exclusive=True, except_topic=hog)
         if batch and self._attempts.errors:  # It may be the very batch that has just failed.
             batch.rollback()
             return True
         return batch or self._is_ending()
+
+    def _hog(self) -> str | None:
+        """The topic that holds every busy slot, if others are read that may need the last one."""
+        # A slot that is freed meanwhile rings the bell, so a stale answer does not last.
+        topics = {batch.partition.topic for batch in self._running.copy().values()}
+        held = self._engine.control.assignment.held
+        if len(topics) == 1 and any(p.topic not in topics for p in held.copy()):
+            return topics.pop()
+        return None
 
     def _is_ending(self) -> bool:
         engine = self._engine
@@ -81,8 +95,10 @@ class Dispatch(ABC, Generic[R]):
             log.warning(
                 "%d handlers did not end in time; their batches stay unfinished", len(self._running)
             )
-        if self._attempts.errors:
-            raise self._attempts.errors[0]
+        if errors := self._attempts.errors:
+            for error in errors[1:]:
+                log.error("another handler failed too", exc_info=error)
+            raise errors[0]
 
 
 def _check_dead_letter_topic(engine: Engine[R], topic: str) -> None:
