@@ -115,12 +115,20 @@ class _Reader(Reader[R]):
                     return [Unavailable(partition.topic, str(error))]
                 continue
             if self._report_at.pop(partition, None) == math.inf:
-                return [item or Fetched(partition, [], offset, 0)]  # That it is readable again.
+                return [*filter(None, [item]), *self._all_clear(partition.topic)]
             if item:
                 return [item]
         if timeout:  # Longer among many partitions, to keep an idle worker near a tenth of a core.
             time.sleep(min(1, max(timeout, 10 * (time.thread_time() - began))))
         return []
+
+    def _all_clear(self, topic: str) -> list[Fetched[R]]:
+        """A topic counts as unreadable until each of its partitions has answered."""
+        return [
+            Fetched(partition, [], offset, 0)
+            for partition, offset in self._offsets.items()
+            if partition.topic == topic and partition not in self._report_at
+        ]
 
     def _is_worth_reporting(self, partition: Partition) -> bool:
         """Once for a lasting failure, unless it is an outage or a deletion: discovery's news."""
@@ -162,6 +170,14 @@ class _Offsets(Offsets):
     def at_time(self, partitions: Collection[Partition], moment: datetime) -> dict[Partition, int]:
         ranges, stamp = self._ranges(partitions), round(moment.timestamp() * 1000)
         return {partition: self._scan(partition, held, stamp) for partition, held in ranges.items()}
+
+    def cut_back(self, offsets: Mapping[Partition, int]) -> set[Partition]:
+        return {
+            partition
+            for partition, held in self._ranges(offsets).items()
+            if offsets[partition] >= held.start
+            and not self._source.holds(partition, offsets[partition])
+        }
 
     def _ranges(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         ranges = {}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from discovery.model.claim import Commit
 from discovery.model.errors import ConfigError
 from discovery.model.partition import Partition
-from discovery.model.record import Headers, PlainRecord
+from discovery.model.record import Headers, PlainRecord, header_pairs
 
 LOCK = threading.RLock()  # Shared by all clusters, so that each can be pickled.
 
@@ -79,6 +79,8 @@ class MemoryCluster:
         if isinstance(values, bytes | str):
             raise ConfigError(f"values is a list of records' values: write [{values!r}]")
         stamp = round(time.time() * 1000) if timestamp_ms is None else timestamp_ms
+        # As a Kafka client reads them back, whichever way they were given.
+        headers = [(name, _bytes(value)) for name, value in header_pairs(headers)] or None
         with LOCK:
             log = self._log(topic, partition)
             log.records += [
