@@ -71,6 +71,10 @@ class Offsets(ABC):
     def at_time(self, partitions: Collection[Partition], moment: datetime) -> dict[Partition, int]:
         """The first offset stamped `moment` or later, or else the latest."""
 
+    def cut_back(self, offsets: Mapping[Partition, int]) -> set[Partition]:
+        """The partitions whose log is known to have been cut back behind these offsets."""
+        return {p for p, end in self.latest(offsets).items() if offsets[p] > end}
+
 
 class OffsetStore(ABC):
     """Keeps one group's commits. Only one call is in progress at a time."""

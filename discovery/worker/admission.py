@@ -92,8 +92,8 @@ class Admission(Generic[R]):
         return {p: offset for p, offset in chosen.items() if offset is not None} | earliest
 
     def _doubt_starts_past_the_end(self, lanes: list[Lane[R]]) -> None:
-        """A bounded lane that starts past its end never fetches, so no reader would object."""
-        past = [lane for lane in lanes if lane.end is not None and lane.next_offset > lane.end]
-        latest = self._offsets.latest([lane.partition for lane in past]) if past else {}
-        for lane in past:
-            lane.stuck = lane.next_offset > latest.get(lane.partition, lane.next_offset)
+        """A bounded lane that starts at its end never fetches, so no reader would object."""
+        if ended := {lane.partition: lane.next_offset for lane in lanes if lane.at_end}:
+            cut_back = self._offsets.cut_back(ended)
+            for lane in lanes:
+                lane.stuck = lane.partition in cut_back
