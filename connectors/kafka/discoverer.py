@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka import KafkaError
 from confluent_kafka.admin import TopicMetadata
 
-from connectors.kafka.admin import TIMEOUT, Admin
+from connectors.kafka.admin import Admin
+from connectors.kafka.describing import describe
 from connectors.kafka.settings import Settings
 from discovery import (
     ConfigError,
@@ -21,7 +22,6 @@ from discovery import (
 )
 
 _LEGAL_NAME = re.compile(r"(?!\.\.?$)[a-zA-Z0-9._-]{1,249}")
-_NO_ID = "A" * 22  # The zero UUID, from brokers that predate topic ids.
 _IDS_PER_ROUND = 100
 
 
@@ -88,21 +88,14 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
         legal = [topic for topic in topics if _LEGAL_NAME.fullmatch(topic)]
         if not legal:
             return []
-        names = TopicCollection(legal)
-        answers = self.wakeup_event.call(
-            self.admin.ask, lambda client: client.describe_topics(names, request_timeout=TIMEOUT)
-        )
+        answers = self.wakeup_event.call(describe, self.admin, legal)
         unavailable = []
         for topic, answer in answers.items():
             if isinstance(answer, KafkaError) and answer.code() < 0:
                 raise self.admin.no_answer("describing topics", answer)
             self._described.pop(topic, None)
             if not isinstance(answer, KafkaError):
-                topic_id = None if str(answer.topic_id) == _NO_ID else str(answer.topic_id)
-                self._described[topic] = [
-                    Partition(topic, partition.id, topic_id=topic_id)
-                    for partition in answer.partitions
-                ]
+                self._described[topic] = answer
             elif answer.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 unavailable.append(Unavailable(topic, "not authorized: grant Read on the topic"))
             elif answer.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:

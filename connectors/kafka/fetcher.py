@@ -3,12 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 
 from connectors.kafka.causes import Causes
+from connectors.kafka.leaks import expected_to_fail
 from connectors.kafka.settings import Settings
 from connectors.kafka.splitting import Key
 from discovery import Partition
@@ -22,7 +22,7 @@ _DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 30_000,
     "check.crcs": True,
 }
-_FETCH_BYTES = 2**21
+_FETCH_BYTES = 2**21  # A whole fetch is decompressed at once. A larger record still gets through.
 _FORCED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
@@ -35,12 +35,12 @@ _MOST_SINGLE_LOOKUPS = 20
 
 class Fetcher:
     def __init__(self, settings: Settings, overrides: Mapping[str, Any]) -> None:
-        # librdkafka refuses a fetch size below `message.max.bytes`.
-        large = settings.get("message.max.bytes")
-        defaults = _DEFAULTS if large else _DEFAULTS | {"fetch.max.bytes": _FETCH_BYTES}
         group = settings.group or "partition-discovery"  # Required, though never used.
         forced = {**_FORCED, **overrides, "group.id": group, "error_cb": Causes(settings)}
-        self._consumer = settings.client(Consumer, defaults, forced)
+        size = forced.setdefault("fetch.max.bytes", settings.get("fetch.max.bytes", _FETCH_BYTES))
+        if str(size).isdecimal():  # librdkafka refuses a fetch size below this producer's limit.
+            forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
+        self._consumer = settings.client(Consumer, _DEFAULTS, forced)
         self.assigned: set[Key] = set()
         self._met: set[Key] = set()
         self._second_looks: deque[tuple[float, list[Partition]]] = deque()
@@ -81,9 +81,9 @@ class Fetcher:
         """
         topics = {partition.topic for partition in partitions}
         if len(topics) > _MOST_SINGLE_LOOKUPS:
-            with suppress(KafkaException):
+            with expected_to_fail():
                 self._consumer.offsets_for_times([TopicPartition(t, 0, -1) for t in topics], 0)
             return
         for topic in topics:
-            with suppress(KafkaException):
+            with expected_to_fail():
                 self._consumer.list_topics(topic, timeout=0)

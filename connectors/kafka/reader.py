@@ -21,6 +21,7 @@ Item = Fetched[Message] | OutOfRange | Unavailable
 
 _GREETER = {
     "fetch.wait.max.ms": 25,
+    "fetch.max.bytes": 2**16,
     "queued.min.messages": 1000,
     "queued.max.messages.kbytes": 1024,
 }
@@ -28,6 +29,7 @@ _GREETING = 1.5  # Seconds: long enough for two of the main fetcher's idle waits
 _SHARED_WAIT = 0.002  # Only one of the two can be waited on, so each wait is short.
 _FORGET_AFTER = 30.0
 _MOST_ABANDONED = 200
+_READ_BYTES = 2**23
 _UNDECODABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 
 
@@ -56,6 +58,7 @@ class KafkaReader(Reader[Message]):
         self._topic_ids: dict[str, str | None] = {}  # Of the topics that the fetchers have met.
         self._greeted_until: dict[Key, float] = {}  # Soonest first.
         self._renew_at = 0.0
+        self._most_per_read = 8  # About `_READ_BYTES`, if records are as large as the last ones.
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self._cursors.update(((p.topic, p.id), _Cursor(p, at)) for p, at in offsets.items())
@@ -87,6 +90,7 @@ class KafkaReader(Reader[Message]):
                 return []
             timeout = min(timeout, _SHARED_WAIT)
         main, greeter = self._fetchers
+        limit = min(limit, self._most_per_read)
         if not self._greeted_until:
             if messages := main.consume(limit, timeout):
                 return self._sort_out(messages, main)
@@ -150,13 +154,19 @@ class KafkaReader(Reader[Message]):
     def _sort_out(self, messages: list[Message], fetcher: Fetcher) -> list[Item]:
         runs, notices = split(messages)
         items: list[Item] = []
+        count = total = 0
         for key, records in runs.items():
             cursor = self._cursors[key]
             if records[0].offset() < cursor.offset:
                 records = records[bisect_left(records, cursor.offset, key=lambda r: r.offset()) :]
             if records:
                 cursor.offset = records[-1].offset() + 1
-                items.append(Fetched(cursor.partition, records, cursor.offset, weigh(records)))
+                items.append(
+                    Fetched(cursor.partition, records, cursor.offset, size := weigh(records))
+                )
+                count, total = count + len(records), total + size
+        if count:
+            self._most_per_read = max(1, _READ_BYTES * count // (total or 1))
         for notice in notices:
             if item := self._interpret(notice, fetcher):
                 items.append(item)
