@@ -11,7 +11,7 @@ from connectors.kafka.fetcher import Fetcher
 from connectors.kafka.leaks import expected_to_fail, take_id
 from connectors.kafka.settings import Settings
 from discovery import Partition, Topics
-from tests.connectors.kafka.applications import ALONE
+from tests.connectors.kafka.workers import ALONE
 
 
 def count_live(kind):
