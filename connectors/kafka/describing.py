@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from confluent_kafka import KafkaError, TopicCollection
-from confluent_kafka.admin import TopicDescription
+from confluent_kafka.admin import AclOperation, TopicDescription
 
 from connectors.kafka.admin import TIMEOUT, Admin
 from connectors.kafka.leaks import take_id
@@ -12,17 +12,27 @@ from discovery import Partition
 _NO_ID = "A" * 22  # The zero UUID, from brokers that predate topic ids.
 
 
-def describe(admin: Admin, topics: Collection[str]) -> dict[str, list[Partition] | KafkaError]:
+def describe(
+    admin: Admin, topics: Collection[str], needs_read: bool = False
+) -> dict[str, list[Partition] | KafkaError]:
     """Each topic's partitions, or its error. This also refreshes the client's cached leaders."""
     names = TopicCollection(list(topics))
-    answers = admin.ask(lambda client: client.describe_topics(names, request_timeout=TIMEOUT))
+    answers = admin.ask(
+        lambda client: client.describe_topics(
+            names, include_authorized_operations=needs_read, request_timeout=TIMEOUT
+        )
+    )
     return {
         topic: answer if isinstance(answer, KafkaError) else _partitions(answer)
         for topic, answer in answers.items()
     }
 
 
-def _partitions(topic: TopicDescription) -> list[Partition]:
+def _partitions(topic: TopicDescription) -> list[Partition] | KafkaError:
     text = take_id(topic)
+    # A broker that reports rights at all reports Describe for a topic that it has described.
+    rights = topic.authorized_operations or ()
+    if AclOperation.DESCRIBE in rights and AclOperation.READ not in rights:
+        return KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED)
     topic_id = None if text == _NO_ID else text
     return [Partition(topic.name, each.id, topic_id=topic_id) for each in topic.partitions]

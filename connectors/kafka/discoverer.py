@@ -48,6 +48,8 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
                     "and . _ -; for a pattern use Topics.matching (--pattern)"
                 )
         self.admin = Admin(config if isinstance(config, Settings) else Settings(config))
+        self.needs_read = False
+        """Whether a topic that may be described, but not read, counts as unavailable."""
         self._listing: Mapping[str, TopicMetadata] | None = None
         self._described: dict[str, list[Partition]] = {}  # The longest unchecked come first.
 
@@ -88,7 +90,7 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
         legal = [topic for topic in topics if _LEGAL_NAME.fullmatch(topic)]
         if not legal:
             return []
-        answers = self.wakeup_event.call(describe, self.admin, legal)
+        answers = self.wakeup_event.call(describe, self.admin, legal, self.needs_read)
         unavailable = []
         for topic, answer in answers.items():
             if isinstance(answer, KafkaError) and answer.code() < 0:

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, Message
 from connectors.kafka.fetcher import Fetcher
 from connectors.kafka.settings import Settings
 from connectors.kafka.splitting import Key, split, weigh
-from discovery import Partition, SourceError, Unavailable
+from discovery import Partition, SourceError, TransientError, Unavailable
 from discovery.source import Fetched, OutOfRange, Reader
 from discovery.waiting import in_background
 
@@ -143,7 +143,7 @@ class KafkaReader(Reader[Message]):
         if not wait([successors], timeout).done:
             return
         self._successors = None
-        if self._fetchers and isinstance(successors.exception(), SourceError):
+        if isinstance(successors.exception(), TransientError):
             self._begin_renewal()  # The token service may be down for a while.
             return
         former, self._fetchers = self._fetchers, successors.result()

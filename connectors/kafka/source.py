@@ -39,6 +39,7 @@ class KafkaSource(Source[Message]):
         admin = discoverer.admin
         store: KafkaStore | None = None
         if self.group and self._exactly_once:
+            discoverer.needs_read = True  # One refused offset would fail every transaction.
             store = TransactionalStore(admin, self.group, shard)
         elif self.group:
             store = KafkaStore(admin, self.group)
