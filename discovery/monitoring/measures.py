@@ -36,7 +36,7 @@ def _at(path: str) -> Callable[[Reading], float | None]:
         value = getattr(reading.status, names[0])
         for name in names[1:]:
             value = None if value is None else getattr(value, name)
-        return len(value) if isinstance(value, tuple) else value  # type: ignore[no-any-return]
+        return len(value) if isinstance(value, tuple) else value
 
     return read
 
