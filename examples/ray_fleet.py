@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-if "RAY_ADDRESS" not in os.environ:
+if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
     # By default Ray listens on the host's outside address and asks the cloud's metadata service.
     home = tempfile.TemporaryDirectory()
     Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")

@@ -73,12 +73,16 @@ class RayFleet:
         with self._lock:
             if self._actors:
                 raise ClosedError("the fleet is running already: use resize(), or stop() it first")
+            self._last = []
             try:
                 actor = ray.remote(ShardActor).options(**self._actor_options)
                 for shard in (Shard(index, self._count) for index in range(self._count)):
                     self._actors[shard] = actor.remote(self._recipe, shard)
                 self._await_start(time.monotonic() + timeout)
             except BaseException:
+                for status in self._last:
+                    if status.state == "unreachable":  # No use waiting for it to stop.
+                        ray.kill(self._actors.pop(status.shard), no_restart=True)
                 with suppress(DiscoveryError):
                     self.stop()
                 raise

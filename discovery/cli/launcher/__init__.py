@@ -1,0 +1,1 @@
+"""What `run` is made of: a supervisor, and one process for each shard."""
