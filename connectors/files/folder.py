@@ -22,8 +22,16 @@ class Folder(PollingSource[Line]):
     it has since grown past that point. Marks are stored with commits, so this holds over a restart.
     """
 
-    def __init__(self, root: Path, suffix: str, max_line_bytes: int, commits: Path | None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        named: Collection[str],
+        suffix: str,
+        max_line_bytes: int,
+        commits: Path | None,
+    ) -> None:
         self._root = root
+        self._named = named
         self._suffix = suffix
         self._file_name = re.compile(f"(0|[1-9][0-9]{{0,8}}){re.escape(suffix)}")
         self._max_line_bytes = max_line_bytes
@@ -83,8 +91,9 @@ class Folder(PollingSource[Line]):
         return record.next_offset
 
     def offset_store(self) -> FileStore | None:
-        stored = self._marks.maps[1]
-        return self._commits and FileStore(self._commits, self._mark_of, stored.__setitem__)
+        if self._commits is None:
+            return None
+        return FileStore(self._commits, self._mark_of, self._marks.maps[1].__setitem__)
 
     def _mark_of(self, partition: Partition) -> Mark | None:
         mark = self._marks.get(partition)
@@ -106,7 +115,10 @@ class Folder(PollingSource[Line]):
             expected = f"0{self._suffix}, 1{self._suffix} and so on"
             return [Unavailable(topic, f"name its files {expected}, not {min(names)!r}")]
         ids = [int(match[1]) for match in map(self._file_name.fullmatch, names) if match]
-        return [item for id in ids if (item := self._identify(Partition(topic, id)))]
+        found = [item for id in ids if (item := self._identify(Partition(topic, id)))]
+        if ids and not found and topic in self._named:  # It would be reported as not existing.
+            return [Unavailable(topic, "its files have no line that ends in LF or CRLF yet")]
+        return found
 
     def _identify(self, partition: Partition) -> Partition | Unavailable | None:
         try:

@@ -72,5 +72,5 @@ class FileSource(Source[Line]):
                     "with no leading dot"
                 )
         commits = self._commits / f"{quote(self.group, safe='')}.json" if self.group else None
-        folder = Folder(self.path, self._suffix, self._max_line_bytes, commits)
+        folder = Folder(self.path, topics.names, self._suffix, self._max_line_bytes, commits)
         return folder.connection(topics, shard, rule, **options)

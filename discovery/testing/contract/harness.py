@@ -86,7 +86,8 @@ class Harness(ABC):
     def _worker(
         self, prefix: str, group: str | None = None, shard: Shard = _ALONE, **options: Any
     ) -> Worker[Any]:
-        options = {"topics": Topics.matching(f"{prefix}.*"), "tuning": _TUNING} | options
+        options.setdefault("topics", Topics.matching(f"{prefix}.*"))
+        options.setdefault("tuning", _TUNING)
         return Worker(self.source(group), shard=shard, discovery_interval=0.1, **options)
 
     def _read_until(

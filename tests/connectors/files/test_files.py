@@ -196,7 +196,9 @@ def test_other_files_are_passed_over(log):
     assert read_all(log) == [b"0.log"]
 
 
-def test_the_commits_folder_is_no_topic(log, tmp_path):
+def test_a_pattern_passes_over_the_commits_and_topics_with_no_lines(log, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty" / "0.log").touch()
     log.write_bytes(b"one\n")
     read_all(log)
     with Worker(FileSource(tmp_path), Topics.matching(".*"), Shard(0, 1)) as worker:
@@ -206,7 +208,12 @@ def test_the_commits_folder_is_no_topic(log, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "data", "message"),
-    [("0.log", "one\n".encode("utf-16"), "save it as UTF-8"), ("a.log", b"one\n", r"0\.log, 1")],
+    [
+        ("0.log", "one\n".encode("utf-16"), "save it as UTF-8"),
+        ("a.log", b"one\n", r"0\.log, 1"),
+        ("0.log", b"one\rtwo\r", "ends in LF or CRLF"),
+        ("0.log", b"", "no line"),
+    ],
 )
 def test_files_that_cannot_be_read_as_they_are_name_the_cause(log, name, data, message):
     log.with_name(name).write_bytes(data)
