@@ -18,6 +18,12 @@ K = TypeVar("K")
 TIMEOUT = 5.0
 """For one request, in seconds."""
 
+GROUP_TIMEOUT = 3000.0
+"""For requests to a group's coordinator, which only `Admin.ask` may time out.
+
+librdkafka 2.16 aborts the process if it has timed one out itself and then finds the coordinator.
+"""
+
 _CONNECT_TIMEOUT = 8.0
 _DOWN_TIMEOUT = 2.0  # When every address refuses, there is little to wait for.
 
@@ -35,19 +41,13 @@ class Admin:
 
     def connect(self, wakeup: Wakeup) -> None:
         """Reach a broker, or raise `SourceError` with the cause."""
-        causes = self._causes = Causes(self.settings)
-        client = wakeup.call(self._new_client)
-        began = time.monotonic()
-        while True:
-            try:
-                self.is_mock = wakeup.call(client.cluster_id, 0.1).startswith("mockCluster")
-                break
-            except KafkaException:
-                client.poll(0)
-            patience = _DOWN_TIMEOUT if causes.all_down else _CONNECT_TIMEOUT
-            if (causes.rejected and causes.all_down) or time.monotonic() - began > patience:
-                raise SourceError(causes.explain(f"cannot reach Kafka at {self.settings.servers}"))
-        self._client = client
+        self._causes = Causes(self.settings)
+        self._client, self._stale = wakeup.call(self._new_client), False
+        try:
+            self.is_mock = self._cluster_id(wakeup).startswith("mockCluster")
+        except BaseException:
+            self._discard(patience=0)  # Or it would go on trying a wrong password.
+            raise
 
     def close(self) -> None:
         self._discard(patience=0.5)
@@ -66,18 +66,18 @@ class Admin:
     def ask(
         self, request: Callable[[AdminClient], Mapping[K, Future[Any]]]
     ) -> dict[K, Any | KafkaError]:
-        """Send a request, which must carry `TIMEOUT`, and give each part's result or error."""
+        """Send a request, which must carry a timeout, and give each part's result or error."""
         client = self._current()  # Held to the end: dropping a client abandons its futures.
         futures = request(client)
         deadline = time.monotonic() + TIMEOUT + 1
         answers = {}
         for key, future in futures.items():
             try:
-                answers[key] = future.result(max(0, deadline - time.monotonic()))
-            except KafkaException as error:
-                answers[key] = error.args[0]
+                # Raising it would tie `client` into a cycle, to outlive its renewal.
+                error = future.exception(max(0, deadline - time.monotonic()))
             except TimeoutError:
-                answers[key] = KafkaError(KafkaError._TIMED_OUT)
+                error = KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            answers[key] = error.args[0] if isinstance(error, KafkaException) else future.result()
         return answers
 
     def no_answer(self, doing: str, error: KafkaError) -> TransientError:
@@ -86,14 +86,27 @@ class Admin:
         self.renew()
         return TransientError(self._causes.explain(f"{doing} failed ({error.name()})"))
 
+    def _cluster_id(self, wakeup: Wakeup) -> str:
+        causes, began = self._causes, time.monotonic()
+        while True:
+            # No local names the client, since a traceback would keep it alive.
+            if (cluster_id := wakeup.call(self._try_cluster_id)) is not None:
+                return cluster_id
+            patience = _DOWN_TIMEOUT if causes.all_down else _CONNECT_TIMEOUT
+            if (causes.rejected and causes.all_down) or time.monotonic() - began > patience:
+                raise SourceError(causes.explain_first_contact())
+
+    def _try_cluster_id(self) -> str | None:
+        try:
+            return str(self._current().cluster_id(0.1))
+        except KafkaException:
+            return None
+
     def _current(self) -> AdminClient:
         if self._client is None:
             raise ClosedError("the connection to Kafka is closed")
         if self._stale:
-            try:
-                fresh = self._new_client()
-            except SourceError as error:  # The token service may be down for a while.
-                raise TransientError(str(error)) from None
+            fresh = self._new_client()
             self._discard(patience=0)
             self._client, self._stale = fresh, False
         client = self._client

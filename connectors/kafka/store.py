@@ -12,7 +12,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from connectors.kafka.admin import TIMEOUT, Admin
+from connectors.kafka.admin import GROUP_TIMEOUT, TIMEOUT, Admin
 from connectors.kafka.causes import Causes
 from connectors.kafka.outputs import Outputs
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
@@ -25,6 +25,11 @@ _COORDINATOR_TROUBLE = {
     KafkaError.NOT_COORDINATOR,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.REQUEST_TIMED_OUT,
+}
+_TOPIC_TROUBLE = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.UNKNOWN_TOPIC_ID,
 }
 _MEMBER_TROUBLE = {
     KafkaError.UNKNOWN_MEMBER_ID,
@@ -67,11 +72,14 @@ class KafkaStore(OffsetStore):
         for start in range(0, len(asked), _PER_REQUEST):
             part = asked[start : start + _PER_REQUEST]
             for partition, answer in zip(part, self._committed(consumer, part), strict=True):
-                if answer.error and answer.error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
-                    raise TransientError(f"an open transaction holds the offset of {partition}")
-                if not answer.error:
+                if not (error := answer.error):
                     stored = answer.offset >= 0
                     found[partition] = Commit(answer.offset, _metadata(answer)) if stored else None
+                elif error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
+                    raise TransientError(f"an open transaction holds the offset of {partition}")
+                elif error.code() not in _TOPIC_TROUBLE:
+                    problem = f"reading the offset of {partition} failed ({error.name()})"
+                    raise self._group_error(error) or TransientError(problem)
         return found
 
     def read_all(self) -> dict[Partition, Commit]:
@@ -90,7 +98,9 @@ class KafkaStore(OffsetStore):
             return {}
         request = [ConsumerGroupTopicPartitions(self._group, as_offsets(commits))]
         answer = self._admin.ask(
-            lambda client: client.alter_consumer_group_offsets(request, request_timeout=TIMEOUT)
+            lambda client: client.alter_consumer_group_offsets(
+                request, request_timeout=GROUP_TIMEOUT
+            )
         )[self._group]
         if isinstance(answer, KafkaError):
             raise self._group_error(answer) or self._admin.no_answer("committing", answer)
@@ -134,7 +144,9 @@ class KafkaStore(OffsetStore):
         if self._admin.is_mock:
             return None
         answer = self._admin.ask(
-            lambda client: client.describe_consumer_groups([self._group], request_timeout=TIMEOUT)
+            lambda client: client.describe_consumer_groups(
+                [self._group], request_timeout=GROUP_TIMEOUT
+            )
         )[self._group]
         if not isinstance(answer, KafkaError):
             return answer
