@@ -39,7 +39,8 @@ def test_assigning_new_topics_leaves_no_errors_behind(kafka, name):
 def test_objects_that_were_not_leaked_lose_no_reference(monkeypatch):
     dropped = []
     monkeypatch.setattr("ctypes.pythonapi.Py_DecRef", dropped.append)
-    assert take_id(TopicDescription("a", Uuid(0, 1), False, [])) == str(Uuid(0, 1))
+    description = TopicDescription("a", Uuid(0, 1), False, [])
+    assert take_id(description) == str(Uuid(0, 1))
     with expected_to_fail():
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
     assert dropped == []
