@@ -14,7 +14,7 @@ _ADVICE = {
     KafkaError._RESOLVE: "check the host name",
 }
 _GENERAL_ADVICE = "check that the broker is up, its address, and security.protocol"
-_NOISE = re.compile(r" \(after \d+ms in state .*?\)")
+_NOISE = re.compile(r" \(after \d+ms in state [^()]*(\(s\)[^()]*)?\)")
 
 
 class Causes:
@@ -43,9 +43,18 @@ class Causes:
     def explain(self, problem: str) -> str:
         error = self._recent()
         if error is None:
-            return f"{problem}; {_GENERAL_ADVICE}"
+            return f"{problem}: no answer; {_GENERAL_ADVICE}"
         cause = " ".join(_NOISE.sub("", self._settings.redact(error.str())).split())
         return f"{problem}: {cause}; {_ADVICE.get(error.code(), _GENERAL_ADVICE)}"
+
+    def explain_first_contact(self) -> str:
+        problem = f"cannot reach Kafka at {self._settings.servers}"
+        if self.all_down and self._recent() is None:  # A hang-up is the one failure not reported.
+            return (
+                f"{problem}: it accepts the connection and then hangs up; check that it is a "
+                f"Kafka listener for security.protocol={self._settings.protocol}"
+            )
+        return self.explain(problem)
 
     def _recent(self) -> KafkaError | None:
         return self._error if time.monotonic() - self._at < _FRESH else None

@@ -1,5 +1,6 @@
 """Looking offsets up."""
 
+import time
 from collections.abc import Collection
 from datetime import datetime
 
@@ -40,6 +41,7 @@ class KafkaOffsets(Offsets):
         if not partitions:
             return {}
         specs = {TopicPartition(p.topic, p.id): spec for p in partitions}
+        began = time.monotonic()
         answers = self._admin.ask(
             lambda client: client.list_offsets(
                 specs, isolation_level=self._level, request_timeout=TIMEOUT
@@ -52,7 +54,10 @@ class KafkaOffsets(Offsets):
             if not isinstance(answer, KafkaError) and answer.offset >= lowest
         }
         found = {p: offsets[p.topic, p.id] for p in partitions if (p.topic, p.id) in offsets}
-        if (failed := {p.topic for p in partitions if p not in found}) and not self._admin.is_mock:
+        failed = {p.topic for p in partitions if p not in found}
+        if failed and time.monotonic() - began >= TIMEOUT:
+            self._admin.renew()  # A describe might wait just as long for the same broker.
+        elif failed and not self._admin.is_mock:
             # The client trusts its cached leaders, until a describe refreshes them.
             describe(self._admin, failed)
         return found

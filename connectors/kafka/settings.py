@@ -1,14 +1,15 @@
 """The user's librdkafka settings: checked once, and kept out of every message."""
 
+import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from discovery import ConfigError, SourceError
-
-Client = TypeVar("Client")
+from connectors.kafka.forks import Client, make_client
+from connectors.kafka.tokens import TokenError, primed
+from discovery import ConfigError
 
 _DEFAULTS = {
     "client.id": "partition-discovery",
@@ -44,6 +45,11 @@ _JAVA_ONLY = {
     "ssl.enabled.protocols": "security.protocol alone",
     "key.deserializer": "your own deserializer on record.key()",
     "value.deserializer": "your own deserializer on record.value()",
+    "key.serializer": "your own serializer before batch.send()",
+    "value.serializer": "your own serializer before batch.send()",
+    "schema.registry.url": "a SchemaRegistryClient of your own",
+    "basic.auth.credentials.source": "a SchemaRegistryClient of your own",
+    "basic.auth.user.info": "a SchemaRegistryClient of your own",
     "max.poll.records": "Tuning(batch_size=...)",
     "fetch.max.wait.ms": "fetch.wait.max.ms",
     "default.api.timeout.ms": "socket.timeout.ms",
@@ -54,8 +60,20 @@ _JAVA_ONLY = {
     "exclude.internal.topics": "nothing: patterns leave internal topics out",
 }
 
+_FUNCTIONS = {"error_cb", "oauth_cb", "stats_cb", "throttle_cb"}
+_FILES = {
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.keystore.location",
+    "ssl.crl.location",
+    "ssl.ca.location",
+}
+
+_KEY = re.compile(r"[\w.-]*")
 _SECRET = re.compile(r"password|secret|passphrase|\.pem$|ssl_key|oauthbearer\.config")
-_ADDRESS = re.compile(r"(\w+://)?(\[[\w:.%]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
+# Where librdkafka quotes only part of a value: the rest of a token's settings, or a URL's login.
+_QUOTED_SECRET = re.compile(r"(?<=oauthbearer\.config[ :]).*|(?<=://)[^/\s]*(?=@)", re.DOTALL)
+_ADDRESS = re.compile(r"((?P<scheme>\w+)://)?(\[[\w:.%]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?", re.ASCII)
 
 
 class Settings:
@@ -67,7 +85,11 @@ class Settings:
         for key, value in config.items():
             _check(key, value)
         self._config = dict(config)
-        self.servers = _servers(config.get("bootstrap.servers", config.get("metadata.broker.list")))
+        self.protocol = str(config.get("security.protocol") or "plaintext").upper()
+        servers = config.get("bootstrap.servers", config.get("metadata.broker.list"))
+        self.servers = _servers(servers, self.protocol)
+        if self.protocol.startswith("SASL_"):
+            _check_sasl(config)
         self._config.pop("metadata.broker.list", None)
         self.group: str | None = self._config.pop("group.id", None)
         if self.group is not None and not (isinstance(self.group, str) and self.group):
@@ -81,7 +103,7 @@ class Settings:
 
     def client(
         self,
-        kind: Callable[[dict[str, Any]], Client],
+        kind: type[Client],
         defaults: Mapping[str, Any] | None = None,
         forced: Mapping[str, Any] | None = None,
     ) -> Client:
@@ -97,8 +119,10 @@ class Settings:
             "allow.auto.create.topics": False,
             **(forced or {}),
         }
+        if config.get("oauth_cb") and self.protocol.startswith("SASL_"):
+            config["oauth_cb"] = primed(config["oauth_cb"], config.get("sasl.oauthbearer.config"))
         try:
-            return kind(config)
+            return make_client(kind, config)
         except (KafkaException, TypeError, ValueError) as error:
             raise self._explain(error) from None
 
@@ -107,17 +131,28 @@ class Settings:
             # Masking a very short one would garble the text and, by where, give it away.
             if _SECRET.search(key) and isinstance(value, str) and len(value) > 3:
                 text = text.replace(value, "***")
-        return text
+        return _QUOTED_SECRET.sub("***", text)
 
     def _explain(self, error: Exception) -> Exception:
         cause = error.args[0] if error.args else error
         text = self.redact(cause.str() if isinstance(cause, KafkaError) else str(cause))
         if isinstance(cause, KafkaError) and cause.code() == KafkaError.SASL_AUTHENTICATION_FAILED:
-            return SourceError(f"authentication failed, as oauth_cb gave no token: {text}")
-        return ConfigError(f"Kafka settings: {text}")
+            return TokenError("oauth_cb gave a token that is malformed or has expired")
+        for key in _FILES:
+            if key in text and not os.access(path := str(self._config.get(key, ".")), os.R_OK):
+                # A long value, or one of several lines, is the key or certificate itself.
+                shown = repr(path) if len(path) < 200 and "\n" not in path else "its value"
+                return ConfigError(f"{key} must be the path of a readable file, and {shown} is not")
+        return ConfigError(f"Kafka settings: {re.sub('^Failed to create [a-z ]+: ', '', text)}")
 
 
 def _check(key: str, value: object) -> None:
+    if (name := _KEY.findall(key)[0]) != key:  # The rest may be a password.
+        raise ConfigError(f"a setting's name has stray text after {name!r}: give the value apart")
+    if key in _FUNCTIONS and not (value is None or callable(value)):
+        raise ConfigError(f"{key} must be a function, so it can only be set from Python")
+    if isinstance(value, bytes):  # The client would use its repr.
+        raise ConfigError(f"{key} must be text, not bytes: decode it")
     if key in _JAVA_ONLY:
         raise ConfigError(f"{key} is a setting of the Java client: use {_JAVA_ONLY[key]}")
     # librdkafka also takes a topic's settings with this prefix.
@@ -126,15 +161,28 @@ def _check(key: str, value: object) -> None:
         raise ConfigError(f"{key} could lose records or create topics, so remove it: {instead}")
 
 
-def _servers(servers: object) -> str:
+def _check_sasl(config: Mapping[str, Any]) -> None:
+    mechanism = config.get("sasl.mechanism") or config.get("sasl.mechanisms")
+    if not mechanism and config.get("sasl.username"):  # The client would assume Kerberos.
+        raise ConfigError("set sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    if mechanism == "OAUTHBEARER" and not any("oauth" in key and config[key] for key in config):
+        raise ConfigError("OAUTHBEARER needs tokens: set oauth_cb, or sasl.oauthbearer.method=oidc")
+
+
+def _servers(servers: object, protocol: str) -> str:
     if isinstance(servers, list | tuple):
         servers = ",".join(map(str, servers))
     if not isinstance(servers, str) or not (addresses := servers.replace(",", " ").split()):
         raise ConfigError("no broker is given: set bootstrap.servers (-b) to HOST:PORT")
-    if "@" in servers:
+    if "@" in servers or "=" in servers:
         raise ConfigError("a broker's address takes no login: use sasl.username and sasl.password")
     for address in addresses:
         match = _ADDRESS.fullmatch(address)
         if not match or not 0 < int(match["port"] or 9092) < 2**16:
             raise ConfigError(f"{address!r} is not a broker's address: write HOST:PORT")
+        if (match["scheme"] or protocol).upper() != protocol:
+            raise ConfigError(
+                f"{address!r} does not fit security.protocol={protocol}: write HOST:PORT, "
+                "and set security.protocol to what the listener speaks"
+            )
     return ",".join(addresses)

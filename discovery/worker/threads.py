@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from typing import Generic
 
 import tenacity
@@ -28,7 +27,7 @@ class Threads(Generic[R]):
         self._engine = engine
         self._deadline: float | None = None
         self._closing = Bell()
-        self._last_failure: TransientError | None = None
+        self._last_failure: Exception | None = None
         self._committed = False
         self._reader: Future[None] | None = None
         self._control = in_background(self._run_control, "control")
@@ -62,8 +61,10 @@ class Threads(Generic[R]):
             self._guarded(self._serve)
             self._closing.wait_for(self._is_closing)
             if self.opened and not control.committer.fenced:
-                with suppress(TransientError):
+                try:
                     self._retrying(self._time_is_up)(self._commit_for_the_last_time)
+                except (TransientError, SourceError) as error:
+                    self._last_failure = error  # `close` knows whether anything was at stake.
         finally:
             if engine.connection.store:
                 engine.connection.store.close()
