@@ -90,8 +90,7 @@ class Control(Generic[R]):
 
     def step(self) -> None:
         self.step_began = self._clock()
-        self.schedule.run_due()
-        self._report_contact()
+        self.schedule.run_due(after_each=self._report_contact)
         self.step_began = math.inf
 
     def look_at(self, topics: Iterable[str] | None) -> None:

@@ -70,10 +70,11 @@ class Schedule:
         chore.request()
         self.bell.ring()
 
-    def run_due(self) -> None:
+    def run_due(self, after_each: Callable[[], None]) -> None:
         for chore in self.chores:
             if chore.wait(self._clock()) <= 0:
                 chore.run(self._clock)
+                after_each()
 
     def rest(self, until: Callable[[], object]) -> None:
         """Wait for the next chore, or `until` something else comes up."""
