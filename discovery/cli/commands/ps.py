@@ -79,12 +79,13 @@ def _print(entries: list[_Entry]) -> None:
         ]
         for e in entries
     ]
-    for index in (_COLUMNS.index("RECORDS"), _COLUMNS.index("LAG")):
-        width = max(len(row[index]) for row in (_COLUMNS, *rows))
-        for row in rows:
+    headings = list(_COLUMNS)
+    for index in (headings.index("RECORDS"), headings.index("LAG")):
+        width = max(len(row[index]) for row in (headings, *rows))
+        for row in (headings, *rows):
             row[index] = row[index].rjust(width)
     others = sum(max(len(str(cell)) for cell in c) + 2 for c in zip(_COLUMNS, *rows, strict=True))
     room = shutil.get_terminal_size().columns - 1 - (others - len("GROUP") - 2)
     for row, entry in zip(rows, entries, strict=True):
         row[1] = shortened(entry["group"] or "-", max(_LEAST_GROUP, room))
-    print_table(_COLUMNS, rows)
+    print_table(headings, rows)
