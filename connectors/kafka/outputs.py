@@ -1,6 +1,7 @@
 """Writing the records that batches send."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,32 @@ _DEFAULTS = {
     "topic.metadata.propagation.max.ms": 3000,
 }
 _FORCED = {"enable.idempotence": True, "delivery.report.only.error": False}
-_PASSING = {KafkaError._MSG_TIMED_OUT, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
+# These speak of the producer or its transaction, not of the record.
+_PASSING = {
+    KafkaError._MSG_TIMED_OUT,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError._STATE,
+    KafkaError._FATAL,
+    KafkaError._FENCED,
+    KafkaError.PRODUCER_FENCED,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+    KafkaError.INVALID_PRODUCER_ID_MAPPING,
+    KafkaError.INVALID_TXN_STATE,
+    KafkaError.UNKNOWN_PRODUCER_ID,
+    KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
+}
+_ADVICE = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART: "create the topic",
+    KafkaError._UNKNOWN_TOPIC: "create the topic",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "grant Write on the topic",
+    KafkaError.MSG_SIZE_TOO_LARGE: (
+        "raise the topic's max.message.bytes above both the record's size and batch.size"
+    ),
+    KafkaError.INVALID_RECORD: "a compacted topic takes only records with a key",
+}
 
 
 class Outputs:
@@ -41,8 +67,10 @@ class Outputs:
             return
         try:
             self.write(outputs, mark=True)
-        except TransientError:
+        except BaseException as error:
             self.close()  # What it still holds would land out of order with the next try.
+            if isinstance(error, KafkaException):  # Fatal to that producer, but not to the next.
+                raise TransientError(f"the producer failed: {error.args[0].str()}") from None
             raise
 
     def write(self, outputs: Sequence[Output], *, mark: bool) -> None:
@@ -73,13 +101,14 @@ class Outputs:
                 report(output, error.args[0], None)
                 break
         self._drain()
-        if failures:
-            raise _classify(*failures[0])
+        if failures:  # One refusal can take the other records down with it.
+            raise _classify(*min(failures, key=lambda failure: failure[1].code() in _PASSING))
 
     def close(self) -> None:
         if self._producer is not None:
-            self._producer.purge(blocking=False)
-            self._producer.poll(0)
+            with suppress(KafkaException):  # A fenced producer says so again.
+                self._producer.purge(blocking=False)
+                self._producer.poll(0)
         self._producer = None
         self._known_topics.clear()
 
@@ -101,7 +130,7 @@ class Outputs:
 def _classify(topic: str, error: KafkaError) -> Exception:
     if error.code() in _PASSING:
         return TransientError(f"writing to {topic!r} failed: {error.str()}")
+    advice = _ADVICE.get(error.code(), "check the topic's name and settings")
     return CommitError(
-        f"cannot write to topic {topic!r}, so the offsets stay put: {error.str()}; "
-        "check that it exists, that Write is granted, and its max.message.bytes"
+        f"cannot write to topic {topic!r}, so the offsets stay put: {error.str()}; {advice}"
     )
