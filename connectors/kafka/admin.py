@@ -37,20 +37,22 @@ class Admin:
         """librdkafka's mock cluster cannot describe topics or groups."""
         self._causes = Causes(settings)
         self._client: AdminClient | None = None
-        self._stale = False
+        self._open = self._stale = False
 
     def connect(self, wakeup: Wakeup) -> None:
         """Reach a broker, or raise `SourceError` with the cause."""
         self._causes = Causes(self.settings)
-        self._client, self._stale = wakeup.call(self._new_client), False
+        self._client = wakeup.call(self._new_client)
+        self._open, self._stale = True, False
         try:
             self.is_mock = self._cluster_id(wakeup).startswith("mockCluster")
         except BaseException:
-            self._discard(patience=0)  # Or it would go on trying a wrong password.
+            self.close(patience=0)  # Or it would go on trying a wrong password.
             raise
 
-    def close(self) -> None:
-        self._discard(patience=0.5)
+    def close(self, patience: float = 0.5) -> None:
+        self._open = False
+        self._discard(patience)
 
     def renew(self) -> None:
         """Use a new client next. An old one clings to a frozen broker or a former coordinator."""
@@ -77,6 +79,9 @@ class Admin:
                 error = future.exception(max(0, deadline - time.monotonic()))
             except TimeoutError:
                 error = KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                if self._client is client:  # At once, or it would send a stale commit some day.
+                    client.poll(0)
+                    self._discard(patience=0)
             answers[key] = error.args[0] if isinstance(error, KafkaException) else future.result()
         return answers
 
@@ -103,13 +108,15 @@ class Admin:
             return None
 
     def _current(self) -> AdminClient:
-        if self._client is None:
-            raise ClosedError("the connection to Kafka is closed")
         if self._stale:
-            fresh = self._new_client()
+            self._stale = False
             self._discard(patience=0)
-            self._client, self._stale = fresh, False
         client = self._client
+        if client is None and self._open:
+            client = self._new_client()
+        if client is None or not self._open:  # A woken call runs on, perhaps past `close`.
+            raise ClosedError("the connection to Kafka is closed")
+        self._client = client
         client.poll(0)  # Runs the callbacks, whose events would pile up otherwise.
         return client
 
