@@ -1,0 +1,69 @@
+"""Run real workers under random faults, and check that they lose nothing and never hang."""
+
+import argparse
+import logging
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.brokers import NoBackendError, start_cluster
+from tests.chaos.run import PATIENCE, Outcome, run
+from tests.chaos.worker import PLANTS
+
+FULL_MINUTES, FULL_FAULTS, FULL_RECORDS = 10, 100, 1_000_000
+_MOST_PROBLEMS_SHOWN = 10
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=FULL_MINUTES, help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
+    parser.add_argument("--plant", choices=PLANTS, help="spoil the workers, so that the run fails")
+    options = parser.parse_args()
+    if not options.minutes > 0:
+        parser.error("--minutes must be above 0")
+
+    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    logging.basicConfig(
+        filename=folder / "faults.log", level=logging.INFO, format="%(asctime)s %(message)s"
+    )
+    print(f"Chaos for {options.minutes:g} min, seed {options.seed}, logs in {folder}", flush=True)
+    with start_cluster(nodes=3, settings={"auto.create.topics.enable": "false"}) as cluster:
+        outcome = run(cluster, folder, options.minutes * 60, options.seed, options.plant)
+
+    problems = outcome.verdict.problems
+    too_gentle = outcome.faults.total() < FULL_FAULTS or outcome.acknowledged < FULL_RECORDS
+    if options.minutes >= FULL_MINUTES and too_gentle and not problems:
+        problems.append(f"too gentle: it takes {FULL_FAULTS} faults and {FULL_RECORDS:,} records")
+    print(summary(outcome))
+    if not problems:
+        shutil.rmtree(folder)
+    return 1 if problems else 0
+
+
+def summary(outcome: Outcome) -> str:
+    verdict, faults = outcome.verdict, outcome.faults
+    kinds = ", ".join(f"{kind} {count}" for kind, count in sorted(faults.items()))
+    rows = {
+        "faults": f"{faults.total()} ({kinds})",
+        "acknowledged": f"{outcome.acknowledged:,}",
+        "lost": f"{verdict.lost:,}",
+        "out of order": f"{outcome.disorders:,}",
+        "replayed": f"{outcome.replayed:,}",
+        "deleted unread": f"{verdict.excused:,} (written after their topic's deletion was decided)",
+        "longest wait": f"{outcome.longest_wait:.1f} s (a hang is {PATIENCE} s)",
+    }
+    lines = [f"{label:<15} {value}" for label, value in rows.items()]
+    result = "FAILED" if verdict.problems else "PASSED"
+    return "\n".join([*lines, *verdict.problems[:_MOST_PROBLEMS_SHOWN], result])
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except NoBackendError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,121 @@
+"""The faults. Workers, brokers and topics each suffer theirs on a thread, so that they overlap."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+
+from confluent_kafka import KafkaError, KafkaException
+
+from tests.brokers import Cluster
+from tests.chaos.checker import Checker, Log
+from tests.chaos.fleet import SHARDS, Fleet
+from tests.chaos.traffic import Traffic
+
+log = logging.getLogger("chaos")
+
+_TOPICS = [f"tenant-{number}" for number in range(7)]
+_FEWEST_TOPICS = 4
+_MOST_PARTITIONS = 6
+_BURST = 5000
+# Kafka repeats a request that it forwarded to a controller that then failed.
+_DONE_ALREADY = {
+    KafkaError.TOPIC_ALREADY_EXISTS,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.INVALID_PARTITIONS,
+}
+
+
+class Faults:
+    def __init__(self, cluster: Cluster, fleet: Fleet, traffic: Traffic, checker: Checker) -> None:
+        self.injected = Counter[str]()
+        self.doomed_at: dict[Log, int] = {}
+        self.living: dict[str, int] = {}
+        """Each topic's number of partitions."""
+        self.over = threading.Event()
+        self._cluster, self._fleet, self._traffic, self._checker = cluster, fleet, traffic, checker
+        self._lives = Counter[str]()
+        self._administering = threading.Lock()  # No node is lost in the middle of a request.
+        for topic in _TOPICS[:-1]:
+            self._create(topic, partitions=2)
+
+    def on_workers(self, random: Random) -> None:
+        # Worker 0 is spared, or a restart could hide that it does not recover by itself.
+        while not self.over.wait(random.uniform(2, 10)):
+            index = random.randrange(1, SHARDS)
+            self._fleet.kill(index)
+            self._count("worker kills", index)
+            if self.over.wait(random.uniform(0, 2)) or not self._fleet.crashes():
+                self._fleet.start(index)
+
+    def on_brokers(self, random: Random) -> None:
+        cluster = self._cluster
+        kinds = {"broker kills": cluster.kill, "broker freezes": cluster.freeze}
+        while not self.over.wait(random.uniform(2, 6)):
+            kind, node = random.choice(list(kinds)), random.choice(cluster.nodes)
+            with self._administering:
+                kinds[kind](node)
+            self._count(kind, node)
+            self.over.wait(random.uniform(1, 14))
+            cluster.heal()
+            log.info("healed")
+            if random.random() < 0.5 and not self.over.is_set():
+                with self._administering:
+                    cluster.elect_preferred_leaders()
+                log.info("elected the preferred leaders")
+
+    def on_topics(self, random: Random) -> None:
+        while not self.over.wait(random.uniform(1, 5)):
+            topic, partitions = random.choice(_TOPICS), random.randint(1, 3)
+            kind = random.choice(["growths", "recreations", "deletions"])
+            if topic not in self.living:
+                kind = "recreations" if self._lives[topic] else "creations"
+                self._create(topic, partitions)
+            elif kind == "growths" and self.living[topic] < _MOST_PARTITIONS:
+                self._grow(topic)
+            elif not self._delete(topic):
+                return
+            elif kind != "deletions" or len(self.living) < _FEWEST_TOPICS:
+                kind = "recreations"
+                self._create(topic, partitions)
+                # Often enough to outrun the offsets of the former life.
+                self._traffic.write(topic, random.choice([0, 4 * _BURST]))
+            self._count(kind, topic)
+
+    def _create(self, topic: str, partitions: int) -> None:
+        self._administer(self._cluster.create_topic, topic, partitions)
+        self._traffic.begin(topic, self._lives[topic], partitions)
+        self._lives[topic] += 1
+        self.living[topic] = partitions
+
+    def _grow(self, topic: str) -> None:
+        self.living[topic] += 1
+        self._administer(self._cluster.grow_topic, topic, self.living[topic])
+        self._traffic.widen(topic, self.living[topic])
+
+    def _delete(self, topic: str) -> bool:
+        """Delete it once the workers have what it holds now. Writing goes on until then."""
+        ends = self._traffic.ends(topic)
+        while self._checker.behind(ends):
+            if self.over.wait(0.05):
+                return False
+        self.doomed_at |= ends
+        self._traffic.write(topic, _BURST)
+        self._traffic.end(topic)
+        self._administer(self._cluster.delete_topic, topic)
+        del self.living[topic]
+        return True
+
+    def _administer(self, operation: Callable[..., None], *arguments: object) -> None:
+        with self._administering:
+            log.info("%s%r", operation.__name__, arguments)
+            try:
+                operation(*arguments)
+            except KafkaException as error:
+                if error.args[0].code() not in _DONE_ALREADY:
+                    raise
+
+    def _count(self, kind: str, target: object) -> None:
+        log.info("%s: %s", kind, target)
+        self.injected[kind] += 1
