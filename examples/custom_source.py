@@ -12,7 +12,7 @@ class SqliteSource(PollingSource[PlainRecord]):
     """Tables are `(id INTEGER PRIMARY KEY AUTOINCREMENT, value BLOB)`, and ids are offsets."""
 
     def __init__(self, settings: dict[str, str]) -> None:
-        self.path = settings["path"]
+        self.path = settings.get("path", "log.db")
 
     def get_all_topics(self) -> set[str]:
         return {partition.topic for partition in self.partitions()}
@@ -25,7 +25,8 @@ class SqliteSource(PollingSource[PlainRecord]):
         return range(0 if last is None else last + 1)
 
     def read(self, partition: Partition, offset: int, limit: int) -> list[PlainRecord]:
-        sql = f"SELECT id, value FROM {table(partition)} WHERE id >= ? ORDER BY id LIMIT ?"
+        rows = f"{table(partition)} WHERE id >= ? ORDER BY id LIMIT ?"
+        sql = f"SELECT id, CAST(value AS BLOB) FROM {rows}"
         return [PlainRecord(partition, id, value) for id, value in self.query(sql, offset, limit)]
 
     def partitions(self) -> list[Partition]:
