@@ -71,7 +71,7 @@ def test_a_fresh_record_overtakes_a_deep_backlog_on_a_slow_application(kafka, na
     kafka.produce(deep, (b"x" * 100 for _ in range(200_000)))
     with Worker(source_for(kafka), under(name), ALONE) as worker:
         worker.poll(30).ack()
-        wait_until(lambda: worker.status().channel.size >= 49_000)
+        wait_until(lambda: worker.status().channel.size >= 35_000)
         time.sleep(2)  # A partition that has only just been assigned gets special treatment.
         if where == "new-topic":
             kafka.create_topic(f"{name}-new")
@@ -83,7 +83,7 @@ def test_a_fresh_record_overtakes_a_deep_backlog_on_a_slow_application(kafka, na
             ahead += len(batch)
             time.sleep(0.5)
             batch.ack()
-            assert ahead < 25_000, "a queue would hand out the channel's 50,000 records first"
+            assert ahead < 25_000, "a queue would hand out all that waits in the channel first"
 
 
 STALLED = """

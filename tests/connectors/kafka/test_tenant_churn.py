@@ -27,7 +27,6 @@ def test_a_thousand_tenants_leave_no_memory_log_or_traffic_behind(own_kafka, pyt
         timeout=300,
     )
     before, after = map(json.loads, output.splitlines())
-    print(before, after)
     growth = {figure: after[figure] - before[figure] for figure in before}
     assert growth["objects"] < 500
     assert growth["blocks"] < 1000
