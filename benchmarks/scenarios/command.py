@@ -34,7 +34,7 @@ def pipes(cluster, arguments) -> None:
             kcat += ["-X", "queued.min.messages=10000000", "-X", "fetch.wait.max.ms=10"]
             kcat += ["-X", "queued.max.messages.kbytes=2000000"]
             for label, pair in (
-                ("values", ([*ours, "--format", "value"], kcat)),
+                ("values", ([*ours, "--values"], kcat)),
                 ("JSON Lines", (ours, [*kcat, "-J"])),
             ):
                 runs = [[_rate(one, job["records"]) for one in pair] for _ in range(arguments.runs)]
