@@ -63,8 +63,9 @@ class Cluster(TopicOperations):
 
     def freeze(self, node: int = 1) -> None:
         """Make the node a black hole: connections stay open and nothing is answered."""
-        self._backend.send_signal(node, SIGSTOP)
-        self._frozen.add(node)
+        if node not in self._frozen:
+            self._backend.send_signal(node, SIGSTOP)
+            self._frozen.add(node)
 
     def thaw(self, node: int = 1) -> None:
         if node in self._frozen:

@@ -1,11 +1,12 @@
 """Kafka nodes as local JVMs, from Apache's jars on Maven Central."""
 
+import os
 import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from signal import Signals
+from signal import SIGSTOP, Signals
 
 from filelock import FileLock
 
@@ -59,7 +60,10 @@ class JarBackend(Backend):
         return node in self._jvms and self._jvms[node].poll() is None
 
     def send_signal(self, node: int, signal: Signals) -> None:
-        self._jvms[node].send_signal(signal)
+        jvm = self._jvms[node]
+        jvm.send_signal(signal)
+        if signal == SIGSTOP and jvm.returncode is None:
+            os.waitpid(jvm.pid, os.WUNTRACED)  # On a busy machine it answers a little longer.
 
     def halt(self, node: int, grace_seconds: int) -> None:
         jvm = self._jvms[node]

@@ -1,5 +1,6 @@
 """The worker processes, and their journals."""
 
+import select
 import subprocess
 import sys
 import threading
@@ -31,7 +32,7 @@ class Fleet:
                 [sys.executable, "-m", "tests.chaos.worker", *map(str, arguments)],
                 cwd=Path(__file__).parents[2],
                 stdin=subprocess.PIPE,
-                stdout=log,
+                stdout=subprocess.PIPE,
                 stderr=log,
             )
 
@@ -61,6 +62,7 @@ class Fleet:
     def stop(self) -> list[str]:
         """Send SIGTERM, and report every worker that does not then exit cleanly."""
         for process in self._processes.values():
+            select.select([process.stdout], [], [], _EXIT_SECONDS)  # It may have just started.
             process.terminate()
         deadline, problems = time.monotonic() + _EXIT_SECONDS, []
         for index, process in self._processes.items():

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -33,7 +34,9 @@ def main(servers: str, index: str, shards: str, journal_path: str, plant: str = 
     shard = Shard(int(index), int(shards))
     worker = Worker(source, Topics.matching(r"tenant-\d+"), shard, rule=ownership.spread)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: worker.stop())
     with worker:
+        print("open", flush=True)
         worker.run(handle)
 
 
