@@ -1,5 +1,6 @@
 """The user's librdkafka settings: checked once, and kept out of every message."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -19,6 +20,9 @@ _DEFAULTS = {
     "reconnect.backoff.max.ms": 1000,
     "socket.nagle.disable": True,
 }
+
+# Level 0 still has fatal errors, which reach the caller anyway.
+_QUIET = {"log_level": 0, "logger": logging.Logger("librdkafka", logging.CRITICAL + 1)}
 
 # Each with the one value that is harmless, if there is one, and what to do instead.
 _REFUSED = {
@@ -109,7 +113,7 @@ class Settings:
     ) -> Client:
         """Make a client. The user's settings outrank `defaults`, and `forced` outranks them."""
         # Unless asked for, librdkafka's own log stays off stderr: failures come as events.
-        quiet = {} if self._config.keys() & {"debug", "logger"} else {"log_level": 0}
+        quiet = {} if self._config.keys() & {"debug", "logger"} else _QUIET
         config = {
             **_DEFAULTS,
             **quiet,

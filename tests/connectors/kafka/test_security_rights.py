@@ -89,7 +89,7 @@ RIGHTS = {
 
 
 @pytest.mark.parametrize("use", RIGHTS)
-def test_the_least_rights_are_enough_and_each_is_asked_for_by_name(secured_kafka, name, use):
+def test_the_least_rights_are_enough_and_each_is_asked_for_by_name(secured_kafka, name, use, capfd):
     secured_kafka.create_topic(name)
     secured_kafka.create_topic(f"{name}.out")
     secured_kafka.produce(name, ["a"])
@@ -105,6 +105,7 @@ def test_the_least_rights_are_enough_and_each_is_asked_for_by_name(secured_kafka
 
     forward(secured_kafka, name, use)
     assert offsets_of(secured_kafka, name) == {(name, 0): 1}
+    assert capfd.readouterr() == ("", "")
     if use != "commits":
         with Application(source_for(secured_kafka), Topics.named(f"{name}.out")) as out:
             out.until_read("a")
