@@ -14,7 +14,7 @@ _Data = str | dict[str, bytes] | None
 
 
 class _Line(msgspec.Struct, gc=False):
-    topic: str
+    topic: msgspec.Raw
     partition: int
     offset: int
     timestamp: int | None
@@ -59,7 +59,8 @@ def choose(*, only_values: bool, terminal: bool) -> Format:
 
 
 def _lines(batch: Batch[Record], decode: Callable[[bytes], _Data]) -> bytes:
-    topic, partition = batch.partition.topic, batch.partition.id
+    # A folder's name can hold surrogates, which `json` escapes and msgspec refuses.
+    topic, partition = msgspec.Raw(json.dumps(batch.partition.topic)), batch.partition.id
     return _encode_lines(
         [
             _Line(

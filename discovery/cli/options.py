@@ -63,11 +63,13 @@ class SettingsOptions:
     def build(self, group: str | None = None) -> dict[str, str]:
         """`-b` and `-G` outrank `-X`, which outranks `-F`."""
         flags = {"bootstrap.servers": self.brokers, "group.id": group}
-        return {
+        merged = {
             **(settings.from_file(self.settings_file) if self.settings_file else {}),
             **settings.from_pairs(self.pairs or []),
             **{key: value for key, value in flags.items() if value is not None},
         }
+        settings.require_text(merged)
+        return merged
 
 
 @dataclass(frozen=True, kw_only=True)

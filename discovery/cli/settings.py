@@ -20,6 +20,16 @@ def from_pairs(pairs: list[str]) -> dict[str, str]:
     return settings
 
 
+def require_text(settings: dict[str, str]) -> None:
+    """Bytes of a command line that are not UTF-8 arrive as surrogates, and no client takes them."""
+    for key, value in settings.items():
+        try:
+            (key + value).encode()
+        except UnicodeEncodeError:
+            what = f"the value of {key}" if _KEY.fullmatch(key) else "a setting's name"
+            raise ConfigError(f"{what} is not UTF-8 text: give it in UTF-8") from None
+
+
 def from_file(path: Path) -> dict[str, str]:
     """A Java properties file in UTF-8. Spaces after a value are dropped, as Kafka drops them."""
     try:
@@ -28,7 +38,8 @@ def from_file(path: Path) -> dict[str, str]:
         if len(text) > _MOST_CHARACTERS:
             raise ConfigError(f"{path} is over 1 MB, too large for a settings file")
     except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+        name = "the file of -F (one setting goes with -X)" if "=" in str(path) else path
+        raise ConfigError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     return _parse(text, path)

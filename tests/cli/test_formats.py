@@ -52,3 +52,10 @@ def test_no_control_character_reaches_a_terminal():
         assert shown.count("\n") == 2
         assert shown.replace("\n", "").isprintable()
         assert "é" in shown
+
+
+def test_a_topic_named_by_bytes_that_are_not_utf_8_keeps_its_name():
+    partition = Partition(b"caf\xe9".decode(errors="surrogateescape"), 0)
+    batch = Batch(partition, [PlainRecord(partition, 0, b"a")])
+    for format_batch in (formats.json_lines, formats.json_lines_for_terminal):
+        assert json.loads(format_batch(batch).decode())["topic"] == partition.topic

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from discovery import ConfigError
@@ -51,3 +53,19 @@ def test_flags_outrank_pairs_which_outrank_the_file(tmp_path):
         "group.id": "flag",
         "bootstrap.servers": "flag",
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "group", "cause"),
+    [
+        (SettingsOptions(), "caf\udce9", "group.id is not UTF-8"),
+        (SettingsOptions(pairs=["sasl.password=hunter2\udce9"]), None, "password is not UTF-8"),
+        (SettingsOptions(pairs=["hunter2\udce9=a"]), None, "name is not UTF-8"),
+        (SettingsOptions(settings_file=Path("sasl.password=hunter2")), None, "goes with -X"),
+    ],
+    ids=range(4),
+)
+def test_a_mistyped_setting_is_refused_without_its_value(options, group, cause):
+    with pytest.raises(ConfigError, match=cause) as raised:
+        options.build(group)
+    assert "hunter2" not in str(raised.value)
