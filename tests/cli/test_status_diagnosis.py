@@ -80,7 +80,7 @@ def test_an_absent_shard_and_its_partitions_are_named(second, state):
     assert list(problems(found)) == [state, "unread"]
     assert "1/2" in problems(found)[state]
     assert problems(found)["unread"] == "nobody reads t[1], t[3]"
-    assert not found.is_settling
+    assert found.is_settling == (not second)  # With no commit, those partitions may be new.
 
 
 def test_two_missed_heartbeats_are_not_death():
@@ -191,3 +191,8 @@ def test_many_idle_shards_are_one_line():
     text = render("g", report(worker("0/500", one), one), 79, None, "#").plain
     assert "499 more shards own no partition" in text
     assert len(text.splitlines()) < 10
+
+
+def test_an_idle_shard_gets_time_to_find_its_first_partition():
+    found = report(worker("0/2", FOUR[:1]), FOUR[:2])
+    assert (list(problems(found)), found.is_settling) == (["missing", "unread"], True)

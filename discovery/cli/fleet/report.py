@@ -50,6 +50,8 @@ class Report:
     @property
     def is_settling(self) -> bool:
         """Whether all that is wrong may be partitions that live workers are about to find."""
-        return [problem.kind for problem in self.problems] == ["unread"] and all(
+        # An idle shard has no claim, so it looks missing until it has taken its first partition.
+        kinds = {problem.kind for problem in self.problems} - {"missing"}
+        return kinds == {"unread"} and all(
             row.instance or row.committed is None for row in self.partitions
         )
