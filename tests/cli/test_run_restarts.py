@@ -1,7 +1,10 @@
+import sys
+
 import pytest
 
 from discovery import ConfigError
 from discovery.worker.restarts import Restarts
+from tests.cli.running import run
 
 
 def test_the_delay_doubles_to_a_cap_and_a_healthy_minute_resets_it():
@@ -28,3 +31,26 @@ def test_a_wrong_call_and_a_fenced_worker_are_final(code):
 def test_a_negative_limit_is_refused():
     with pytest.raises(ConfigError, match="from 0"):
         Restarts.up_to(-1, bounded=False)
+
+
+def test_a_shard_that_cannot_be_started_is_tried_again_while_the_others_go_on(tmp_path):
+    (tmp_path / "t").mkdir()
+    for partition in range(2):
+        (tmp_path / "t" / f"{partition}.log").write_text("a\n")
+    first_start_fails = """
+import errno, os, subprocess
+from discovery.cli.app import main
+popen = subprocess.Popen
+def fail(*_, **__):
+    subprocess.Popen = popen
+    raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+subprocess.Popen = fail
+main()
+"""
+    done = run(
+        *("run", "builtins:print", "--processes", 2, "--end", "latest"),
+        *("--source", "files", "-X", f"path={tmp_path}", "-t", "t"),
+        program=[sys.executable, "-c", first_start_fails],
+    )
+    assert (done.code, len(done.stdout.splitlines())) == (0, 2), done
+    assert "shard 0/2 could not be started (Cannot allocate memory); restarting" in done.stderr

@@ -17,16 +17,22 @@ class Process:
     def __init__(self, job: Job) -> None:
         shard = job.shard
         lifeline, self._lifeline = os.pipe()
-        self._popen = subprocess.Popen(
-            # -P: nothing in the current folder may stand in for a module of ours.
-            [sys.executable, "-P", "-m", f"{__package__}.child", str(shard), str(lifeline)],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            env={**os.environ, "SHARD_INDEX": str(shard.index), "SHARD_COUNT": str(shard.count)},
-            pass_fds=[lifeline],
-            start_new_session=True,  # Ctrl-C then reaches the launcher alone.
-        )
-        os.close(lifeline)
+        variables = {"SHARD_INDEX": str(shard.index), "SHARD_COUNT": str(shard.count)}
+        try:
+            self._popen = subprocess.Popen(
+                # -P: nothing in the current folder may stand in for a module of ours.
+                [sys.executable, "-P", "-m", f"{__package__}.child", str(shard), str(lifeline)],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                env={**os.environ, **variables},
+                pass_fds=[lifeline],
+                start_new_session=True,  # Ctrl-C then reaches the launcher alone.
+            )
+        except OSError:
+            os.close(self._lifeline)
+            raise
+        finally:
+            os.close(lifeline)
         assert self._popen.stdin
         with suppress(BrokenPipeError), self._popen.stdin as stdin:
             pickle.dump(job, stdin)

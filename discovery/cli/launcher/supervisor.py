@@ -57,15 +57,20 @@ class Supervisor:
             if (code := process.poll()) is not None:
                 process.close()
                 slot.process = None
-                self._note_exit(slot, code, now)
+                how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+                self._note_exit(slot, code, how, now)
             elif self._kill_at is not None and now >= self._kill_at:
                 process.send_signal(signal.SIGKILL)
         elif slot.due is not None and now >= slot.due:
-            slot.process, slot.started, slot.due = Process(slot.job), now, None
-            log.info("shard %s runs as process %d", slot.job.shard, slot.process.pid)
+            slot.started, slot.due = now, None
+            try:
+                slot.process = Process(slot.job)
+            except OSError as error:  # Out of memory, processes or files: the others go on.
+                self._note_exit(slot, 1, f"could not be started ({error.strerror})", now)
+            else:
+                log.info("shard %s runs as process %d", slot.job.shard, slot.process.pid)
 
-    def _note_exit(self, slot: _Slot, code: int, now: float) -> None:
-        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+    def _note_exit(self, slot: _Slot, code: int, how: str, now: float) -> None:
         what = f"shard {slot.job.shard} {how}"
         slot.code = code if code >= 0 else 1
         if code == 0:
