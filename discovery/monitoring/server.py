@@ -5,8 +5,10 @@ import os
 import selectors
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import wait
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
@@ -19,6 +21,9 @@ from discovery.waiting import in_background
 
 log = logging.getLogger("discovery")
 
+MOST_CONNECTIONS = 64
+"""Each takes a thread. One more closes the oldest, so that idle ones cannot lock probes out."""
+
 
 class Server(ThreadingTCPServer):
     """Not an `HTTPServer`, which looks its own name up in the DNS as it binds."""
@@ -30,6 +35,8 @@ class Server(ThreadingTCPServer):
 
     def __init__(self, address: Address, answer: Callable[[str], Page]) -> None:
         self.answer = answer
+        self._open: list[socket.socket] = []  # The oldest first.
+        self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if address.is_ipv6 else socket.AF_INET
         try:
             super().__init__((address.host, address.port), _Handler)
@@ -52,6 +59,19 @@ class Server(ThreadingTCPServer):
     def close_sockets(self) -> None:
         for each in (self.socket, self._rung, self._bell):
             each.close()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            self._open.append(request)
+            if len(self._open) > MOST_CONNECTIONS:
+                with suppress(OSError):
+                    self._open.pop(0).shutdown(socket.SHUT_RDWR)  # Its own thread closes it.
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock, suppress(ValueError):
+            self._open.remove(request)
+        super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # A client that left is no news.

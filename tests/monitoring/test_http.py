@@ -2,6 +2,7 @@ import json
 import socket
 import threading
 import time
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import pytest
@@ -19,10 +20,11 @@ from discovery import (
     Tuning,
     Worker,
 )
+from discovery.model.address import Address
 from discovery.model.status import HintStatus, HintTraffic
-from discovery.monitoring import health, info
+from discovery.monitoring import health, info, server
 from discovery.monitoring.metrics import PREFIX, families
-from discovery.monitoring.pages import as_flume
+from discovery.monitoring.pages import Page, as_flume
 from discovery.testing import MemorySource
 from tests.monitoring.snapshots import channel, snapshot
 from tests.monitoring.watched import cluster_with, finish, get, make_worker, metric, samples
@@ -224,3 +226,14 @@ def test_a_port_in_use_is_refused_and_is_free_again_after_close():
 def test_bad_options_are_refused(options):
     with pytest.raises(ConfigError):
         Monitoring(**options)
+
+
+def test_idle_connections_give_way_to_a_probe(monkeypatch):
+    monkeypatch.setattr(server._Handler, "timeout", 600)
+    with closing(server.Server(Address.parse(0), lambda _: Page(b"ok"))) as http, ExitStack() as s:
+        oldest, *_ = (
+            s.enter_context(socket.create_connection(("127.0.0.1", http.address.port), 30))
+            for _ in range(server.MOST_CONNECTIONS)
+        )
+        assert get(http.address.port, "/healthz")[0] == 200
+        assert oldest.recv(1) == b""
