@@ -1,6 +1,7 @@
 """Receives hints on one thread, at a bounded cost whatever arrives."""
 
 import logging
+import os
 import selectors
 import socket
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
@@ -55,6 +57,7 @@ class Receiver:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._selector.register(self._alarm, selectors.EVENT_READ)
+        _receivers.add(self)
         self._thread = in_background(self._run, "hint-receiver")
 
     def traffic(self) -> HintTraffic:
@@ -67,6 +70,10 @@ class Receiver:
             self._alarm_button.send(b"!")
         wait([self._thread], timeout)
 
+    def close_sockets(self) -> None:
+        for opened in (self._listener, self._alarm, self._alarm_button, *self._visits):
+            opened.close()
+
     def _run(self) -> None:
         try:
             while not self._closing.is_set():
@@ -75,8 +82,7 @@ class Receiver:
             log.exception("the hint receiver has stopped; this worker still polls")
         finally:
             self._selector.close()
-            for opened in (self._listener, self._alarm, self._alarm_button, *self._visits):
-                opened.close()
+            self.close_sockets()
 
     def _serve(self) -> None:
         oldest = next(iter(self._visits.values()), None)
@@ -153,3 +159,16 @@ def _listen(address: Address) -> socket.socket:
         ) from None
     listener.setblocking(False)
     return listener
+
+
+_receivers: WeakSet[Receiver] = WeakSet()
+
+
+def _leave_ports_to_the_parent() -> None:
+    """A forked child, such as a process pool's, would keep the next worker from listening."""
+    for receiver in _receivers:
+        receiver.close_sockets()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_ports_to_the_parent)

@@ -1,3 +1,4 @@
+import multiprocessing
 import random
 import socket
 import time
@@ -110,3 +111,13 @@ def test_a_taken_port_is_named_and_close_frees_it(inbox):
         send(inbox.port, b"a")
         inbox.receiver.close(30)
     Inbox(inbox.port).receiver.close(30)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_the_port_to_its_parent(inbox):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(int)
+        send(inbox.port, b"a")
+        assert inbox.names == ["a"]
+        inbox.receiver.close(30)
+        Inbox(inbox.port).receiver.close(30)
