@@ -9,6 +9,7 @@ from typing import Self
 import tenacity
 
 from discovery import ownership
+from discovery.forks import ForkGuard
 from discovery.ledger import Ledger
 from discovery.model.changes import Changes
 from discovery.model.errors import ClosedError, ConfigError, WakeupError
@@ -16,7 +17,7 @@ from discovery.model.partition import Partition, Unavailable
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
 from discovery.model.tuning import DELETION_GRACE
-from discovery.waiting import RETRY, Clock, ForkGuard, Wakeup
+from discovery.waiting import RETRY, Clock, Wakeup
 
 log = logging.getLogger("discovery")
 

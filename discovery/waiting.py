@@ -4,19 +4,17 @@ A handler runs between two steps of the main thread, perhaps while that thread h
 `threading.Event.set` can deadlock in one. Nothing here takes a lock.
 """
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import ParamSpec, TypeVar
 
 import tenacity
 
-from discovery.model.errors import ClosedError, TransientError, WakeupError
+from discovery.model.errors import TransientError, WakeupError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,6 +26,10 @@ RETRY = tenacity.Retrying(
     reraise=True,
 )
 """The default policy for transient failures: without end, and at most 2 s apart."""
+
+
+def retry_for(seconds: float) -> tenacity.Retrying:
+    return RETRY.copy(stop=tenacity.stop_after_delay(seconds))
 
 
 class Bell:
@@ -92,7 +94,25 @@ class Wakeup:
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Make a blocking call interruptible. Once woken, it is left to end on its own thread."""
-        return self.result(in_background(partial(function, *args, **kwargs)))
+
+        def timed() -> tuple[T, float]:
+            return function(*args, **kwargs), time.thread_time()
+
+        result, spent = self.result(in_background(timed))
+        _delegated.seconds += spent
+        return result
+
+
+class _Delegated(threading.local):
+    seconds = 0.0
+
+
+_delegated = _Delegated()
+
+
+def cpu_time() -> float:
+    """The CPU seconds of this thread, and of the calls that it has made through `Wakeup.call`."""
+    return time.thread_time() + _delegated.seconds
 
 
 def in_background(function: Callable[[], T], name: str = "call") -> Future[T]:
@@ -108,27 +128,3 @@ def in_background(function: Callable[[], T], name: str = "call") -> Future[T]:
 
     threading.Thread(target=run, name=f"partition-discovery-{name}", daemon=True).start()
     return future
-
-
-class ForkGuard:
-    """Remembers the process that opened something: its threads and sockets stay behind there."""
-
-    _current_pid = os.getpid()
-
-    def __init__(self) -> None:
-        self._pid = ForkGuard._current_pid
-
-    @property
-    def forked(self) -> bool:
-        return self._pid != ForkGuard._current_pid
-
-    def check(self) -> None:
-        if self._pid != ForkGuard._current_pid:
-            raise ClosedError(
-                f"this belongs to process {self._pid}, from before a fork: "
-                "make and open a new one in the child"
-            )
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(ForkGuard, "_current_pid", os.getpid()))

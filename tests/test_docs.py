@@ -45,7 +45,7 @@ def tenants(own_cluster):
     return own_cluster
 
 
-@pytest.mark.parametrize("page", filter(own_blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(own_blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tenants, tmp_path):
     *earlier, last = own_blocks(page)
     script = "\n".join([*earlier, f"print({LAST_BLOCK!r})", last])

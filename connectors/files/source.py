@@ -71,6 +71,10 @@ class FileSource(Source[Line]):
                     f"{name!r} is not a topic: name a folder directly in {str(self.path)!r}, "
                     "with no leading dot"
                 )
-        commits = self._commits / f"{quote(self.group, safe='')}.json" if self.group else None
+        commits = (
+            self._commits / f"{quote(self.group, '', errors='surrogatepass')}.json"
+            if self.group
+            else None
+        )
         folder = Folder(self.path, topics.names, self._suffix, self._max_line_bytes, commits)
         return folder.connection(topics, shard, rule, **options)

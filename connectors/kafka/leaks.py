@@ -9,8 +9,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, __version__
 from confluent_kafka.admin import TopicDescription
+
+# Elsewhere an extra reference might be an honest one, and freeing its object would crash.
+_LEAKS = str(__version__).startswith("2.16.") and sys.implementation.name == "cpython"
 
 
 def take_id(topic: TopicDescription) -> str:
@@ -33,5 +36,5 @@ def expected_to_fail() -> Iterator[None]:
 def _free(sole_holder: list[object]) -> None:
     # In a release without the leak it has no more references than a new object, and is left alone.
     suspect, new = sole_holder.pop(), object()
-    if sys.getrefcount(suspect) == sys.getrefcount(new) + 1:
+    if _LEAKS and sys.getrefcount(suspect) == sys.getrefcount(new) + 1:
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(suspect))

@@ -64,9 +64,6 @@ class KafkaReader(Reader[Message]):
         self._cursors.update(((p.topic, p.id), _Cursor(p, at)) for p, at in offsets.items())
         known = self._topic_ids
         if any(partition.is_other_than(known.get(partition.topic)) for partition in offsets):
-            offsets = {
-                p: at for p, at in offsets.items() if not p.is_other_than(known.get(p.topic))
-            }
             self._begin_renewal()
         self._start(offsets)
         self._note_abandoned_topics()
@@ -109,8 +106,8 @@ class KafkaReader(Reader[Message]):
                 _close_all(self._successors.result())
 
     def _start(self, offsets: Mapping[Partition, int]) -> None:
-        if not (offsets and self._fetchers):
-            return
+        if not (offsets and self._fetchers) or self._successors:
+            return  # The successors will start every cursor.
         for fetcher in reversed(self._fetchers):
             fetcher.assign(offsets)
         self._topic_ids.update((p.topic, p.topic_id) for p in offsets)
@@ -179,8 +176,9 @@ class KafkaReader(Reader[Message]):
             raise SourceError(
                 f"the Kafka client has given up: {self._settings.redact(error.str())}"
             )
-        if (cursor := self._cursors.get(key)) is None:
+        if key not in fetcher.assigned:
             return None
+        cursor = self._cursors[key]
         code, partition = error.code(), cursor.partition
         if code == KafkaError._PARTITION_EOF:
             cursor.offset = max(cursor.offset, offset or 0)
@@ -188,8 +186,9 @@ class KafkaReader(Reader[Message]):
         if code == KafkaError._AUTO_OFFSET_RESET:
             # Only the text tells a gap in the log from a check that merely could not be made.
             text = error.str().lower()
-            if "truncation" in text or ("out of range" in text and (offset or 0) >= cursor.offset):
+            if "truncation" in text or ("out of range" in text and offset == cursor.offset):
                 self.unassign([partition])
+                self._begin_renewal()  # The other fetcher's copy of the error outlives an unassign.
                 return OutOfRange(partition, cursor.offset)
             fetcher.unassign([key])
             fetcher.assign({partition: cursor.offset})

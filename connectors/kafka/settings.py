@@ -77,6 +77,7 @@ _KEY = re.compile(r"[\w.-]*")
 _SECRET = re.compile(r"password|secret|passphrase|\.pem$|ssl_key|oauthbearer\.config")
 # Where librdkafka quotes only part of a value: the rest of a token's settings, or a URL's login.
 _QUOTED_SECRET = re.compile(r"(?<=oauthbearer\.config[ :]).*|(?<=://)[^/\s]*(?=@)", re.DOTALL)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ADDRESS = re.compile(r"((?P<scheme>\w+)://)?(\[[\w:.%]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?", re.ASCII)
 
 
@@ -157,6 +158,8 @@ def _check(key: str, value: object) -> None:
         raise ConfigError(f"{key} must be a function, so it can only be set from Python")
     if isinstance(value, bytes):  # The client would use its repr.
         raise ConfigError(f"{key} must be text, not bytes: decode it")
+    if isinstance(value, str) and _SURROGATE.search(value):  # The client would abort.
+        raise ConfigError(f"{key} is not valid UTF-8 text")
     if key in _JAVA_ONLY:
         raise ConfigError(f"{key} is a setting of the Java client: use {_JAVA_ONLY[key]}")
     # librdkafka also takes a topic's settings with this prefix.

@@ -75,23 +75,31 @@ class Channel(Generic[R]):
         self.bell.ring()
 
     def take(
-        self, *, exclusive: bool = False, except_topic: str | None = None
+        self,
+        receipts: list[Parcel[R]] | None = None,
+        *,
+        exclusive: bool = False,
+        except_topic: str | None = None,
     ) -> Parcel[R] | Notice | None:
         """A notice that is due, or else the next lane's batch. Never waits.
 
-        With `exclusive`, a lane gives nothing more until its last batch is settled.
+        With `exclusive`, a lane gives nothing more until its last batch is settled. The batch is
+        noted in `receipts` first, so that it can be rolled back after a `KeyboardInterrupt`.
         """
         with self._lock:
             if self._notices and (notice := pop_ready(self._notices, settled=exclusive)):
                 return notice
             for lane in self._turns:
-                if not (exclusive and lane.taken) and lane.partition.topic != except_topic:
+                busy = exclusive and (lane.taken or lane.partition.topic == except_topic)
+                if lane.waiting and not busy:
                     break
             else:
                 self._take_attempts += 1
                 return None
             parcel = lane.waiting[0]
             parcel.fresh = False
+            if receipts is not None:
+                receipts.append(parcel)
             # In this order a KeyboardInterrupt between the two cannot hide it from `position`.
             lane.taken.append(parcel)
             lane.waiting.popleft()
@@ -102,7 +110,7 @@ class Channel(Generic[R]):
             if lane.shed and len(lane.waiting) <= 1:
                 lane.shed = False
                 self.changed.put(lane)
-            count = len(parcel.records)
+            count = parcel.length
             self._take_attempts += count
             self._in_flight += count
             return parcel
@@ -117,7 +125,7 @@ class Channel(Generic[R]):
             else:
                 self._free(parcel)
             parcel.lane.taken.remove(parcel)
-            count = len(parcel.records)
+            count = parcel.length
             self._in_flight -= count
             self._size -= count
             self._take_successes += count
@@ -132,18 +140,23 @@ class Channel(Generic[R]):
             if parcel not in lane.taken:
                 return
             parcel.outputs = []
-            insort(lane.waiting, parcel, key=attrgetter("first_offset"))
+            if lane.abandoned:
+                self._size -= parcel.length
+                self._free(parcel)
+            elif not (lane.waiting and lane.waiting[0] is parcel):  # Unless cut short in `take`.
+                insort(lane.waiting, parcel.again(), key=attrgetter("first_offset"))
             lane.taken.remove(parcel)
-            self._in_flight -= len(parcel.records)
+            self._in_flight -= parcel.length
             self._rollbacks += 1
-            if not lane.paused:
+            if lane.waiting and not lane.paused:
                 self._turns[lane] = None
                 self._turns.move_to_end(lane, last=False)
         self.bell.ring()
 
-    def post(self, notice: Notice) -> None:
+    def post(self, notice: Notice, *, again: bool = False) -> None:
+        """Queue a notice, or put one that was taken back at the head."""
         with self._lock:
-            self._notices.append(notice)
+            self._notices.insert(0 if again else len(self._notices), notice)
         self.bell.ring()
 
     def open(self, lanes: Iterable[Lane[R]]) -> None:
@@ -157,7 +170,8 @@ class Channel(Generic[R]):
         """Accept no more for `lane`. What waits in it is still handed out, unless `drop`."""
         with self._lock:
             lane.retired = True
-            if drop or lane.paused:
+            if drop:
+                lane.abandoned = True
                 self._trim(lane, keep=0, fresh_only=False)
             self.changed.put(lane)
 
@@ -174,8 +188,9 @@ class Channel(Generic[R]):
     def rewind(self, lane: Lane[R]) -> None:
         """Drop a resting lane's queue, to be fetched again. For the reader thread only."""
         with self._lock:
-            self._trim(lane, keep=0)
-            lane.shed = False
+            if lane.can_be_refetched:
+                self._trim(lane, keep=0)
+                lane.shed = False
 
     def shed(self) -> list[Lane[R]]:
         """Rest the lanes with a backlog, and trim the longest to make room for the others.
@@ -183,8 +198,7 @@ class Channel(Generic[R]):
         For the reader thread, which must stop fetching the lanes returned before its next put.
         """
         with self._lock:
-            # The records of a retired or stuck lane could not be fetched again.
-            lanes = [lane for lane in self._turns if not (lane.retired or lane.stuck)]
+            lanes = [lane for lane in self._turns if lane.can_be_refetched]
             backlogged = [lane for lane in lanes if len(lane.waiting) > 1]
             for lane in sorted(backlogged, key=lambda lane: -len(lane.waiting)):
                 lane.shed = True
@@ -263,12 +277,10 @@ class Channel(Generic[R]):
         elif (
             waiting
             and (last := waiting[-1]).fresh
-            and len(last.records) + count <= self._batch_size
+            and last.length + count <= self._batch_size
             and last.size + size <= self._batch_bytes
         ):
-            last.records += records
-            last.next_offset = next_offset
-            last.size += size
+            last.extend(records, next_offset, size)
         else:
             waiting.append(Parcel(self, lane, records, next_offset, size))
 
@@ -287,11 +299,11 @@ class Channel(Generic[R]):
         while len(lane.waiting) > keep and (lane.waiting[-1].fresh or not fresh_only):
             parcel = lane.waiting.pop()
             lane.next_offset = parcel.first_offset
-            self._size -= len(parcel.records)
+            self._size -= parcel.length
             self._free(parcel)
         if not lane.waiting:
             self._turns.pop(lane, None)
 
     def _free(self, parcel: Parcel[R]) -> None:
-        self._held -= len(parcel.records)
+        self._held -= parcel.length
         self._held_bytes -= parcel.size

@@ -17,7 +17,7 @@ class Settler(Protocol[R]):
 class Parcel(Batch[R]):
     """A batch that holds room in a channel."""
 
-    __slots__ = ("_channel", "fresh", "lane", "size")
+    __slots__ = ("_channel", "fresh", "lane", "length", "size")
 
     def __init__(
         self, channel: Settler[R], lane: "Lane[R]", records: list[R], next_offset: int, size: int
@@ -25,8 +25,21 @@ class Parcel(Batch[R]):
         super().__init__(lane.partition, records, next_offset)
         self._channel = channel
         self.lane = lane
+        self.length = len(records)
         self.size = size
         self.fresh = True  # Never handed out, so it may still be extended or dropped.
+
+    def extend(self, records: list[R], next_offset: int, size: int) -> None:
+        self._records += records
+        self.next_offset = next_offset
+        self.length += len(records)
+        self.size += size
+
+    def again(self) -> "Parcel[R]":
+        """Its next delivery, which a late `ack` of this one must not finish."""
+        parcel = Parcel(self._channel, self.lane, self._records, self.next_offset, self.size)
+        parcel.fresh = False
+        return parcel
 
     def send(
         self,
@@ -68,6 +81,10 @@ class Lane(Generic[R]):
         self.stuck = False
         """Its next offset is out of range."""
         self.retired = False
+        self.abandoned = False
+        """Retired by a reset, so that its records are not wanted any more."""
+        self.previous: Lane[R] | None = None
+        """The lane before a gap, whose unfinished batches hold the position back."""
         self.unreadable: str | None = None
 
     @property
@@ -75,10 +92,20 @@ class Lane(Generic[R]):
         """The first offset not finished: everything before it may be committed."""
         if self.gated_at is not None:
             return self.gated_at
+        if self.previous and not self.previous.drained:
+            return self.previous.position
         position = self.waiting[0].first_offset if self.waiting else self.next_offset
         for parcel in self.taken:
             position = min(position, parcel.first_offset)
         return position
+
+    @property
+    def drained(self) -> bool:
+        return not (self.waiting or self.taken)
+
+    @property
+    def can_be_refetched(self) -> bool:
+        return not (self.retired or self.stuck)
 
     @property
     def at_end(self) -> bool:

@@ -36,7 +36,7 @@ def json_lines(batch: Batch[Record]) -> bytes:
 
 def values(batch: Batch[Record]) -> bytes:
     """Untouched, with a newline after each. A record without a value gives an empty line."""
-    lines = [record.value() or b"" for record in batch.records]
+    lines = [record.value() or b"" for record in batch]
     lines.append(b"")
     return b"\n".join(lines)
 
@@ -72,7 +72,7 @@ def _lines(batch: Batch[Record], decode: Callable[[bytes], _Data]) -> bytes:
                 None if (value := record.value()) is None else decode(value),
                 _pairs(headers) if (headers := record.headers()) else (),
             )
-            for record in batch.records
+            for record in batch
         ]
     )
 

@@ -16,13 +16,13 @@ class Batch(Sequence[R]):
     what is sent in `outputs`.
     """
 
-    __slots__ = ("first_offset", "next_offset", "outputs", "partition", "records")
+    __slots__ = ("_records", "first_offset", "next_offset", "outputs", "partition")
 
     def __init__(
         self, partition: Partition, records: list[R], next_offset: int | None = None
     ) -> None:
         self.partition = partition
-        self.records = records
+        self._records = records
         self.first_offset: int = records[0].offset()
         self.next_offset: int = records[-1].offset() + 1 if next_offset is None else next_offset
         self.outputs: list[Output] = []
@@ -48,17 +48,17 @@ class Batch(Sequence[R]):
         self.outputs.append(Output(topic, value, key, _checked(headers) if headers else None))
 
     def __iter__(self) -> Iterator[R]:
-        return iter(self.records)
+        return iter(self._records)
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self._records)
 
     @overload
     def __getitem__(self, index: int) -> R: ...
     @overload
     def __getitem__(self, index: slice) -> list[R]: ...
     def __getitem__(self, index: int | slice) -> R | list[R]:
-        return self.records[index]
+        return self._records[index]
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self)} from {self.partition} at {self.first_offset}>"

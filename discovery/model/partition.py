@@ -1,6 +1,6 @@
 """A partition, and the note that a topic could not be looked at."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -36,6 +36,9 @@ class Unavailable:
 
 def name_some(partitions: Iterable[Partition], most: int = 5) -> str:
     """Name partitions in one short line, however many there are."""
-    ordered = sorted(partitions)
-    names = ", ".join(map(str, islice(ordered, most)))
-    return f"{names} and {len(ordered) - most} more" if len(ordered) > most else names
+    return list_some(sorted(partitions), most)
+
+
+def list_some(items: Collection[object], most: int = 5) -> str:
+    shown = ", ".join(map(str, islice(items, most)))
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown

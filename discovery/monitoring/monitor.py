@@ -11,13 +11,14 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
+from discovery.forks import ForkGuard
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.model.status import Status
 from discovery.monitoring import info
 from discovery.monitoring.health import Reading, Watchdog
 from discovery.monitoring.options import SWITCH, Monitoring
-from discovery.waiting import Bell, ForkGuard, in_background
+from discovery.waiting import Bell, in_background
 
 if TYPE_CHECKING:
     from discovery.monitoring.folder import InfoFile

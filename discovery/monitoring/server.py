@@ -1,7 +1,6 @@
 """A small HTTP server that closes at once."""
 
 import logging
-import os
 import selectors
 import socket
 import sys
@@ -12,8 +11,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
-from weakref import WeakSet
 
+from discovery.forks import listeners
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.monitoring.pages import Page
@@ -47,7 +46,7 @@ class Server(ThreadingTCPServer):
             ) from None
         self.address = Address(address.host, self.socket.getsockname()[1])
         self._rung, self._bell = socket.socketpair()
-        _servers.add(self)
+        listeners.add(self)
         self._serving = in_background(self._serve, "http")
 
     def close(self) -> None:
@@ -103,16 +102,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
-
-
-_servers: WeakSet[Server] = WeakSet()
-
-
-def _leave_ports_to_the_parent() -> None:
-    """A child that outlives its worker would keep the restarted one from binding."""
-    for server in _servers:
-        server.close_sockets()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_ports_to_the_parent)

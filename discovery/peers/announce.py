@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import tenacity
-
 from discovery import ownership
 from discovery.model.errors import ConfigError, SourceError, TransientError
 from discovery.model.shard import Shard
@@ -18,7 +16,7 @@ from discovery.peers.directory import owners_in, peers_of
 from discovery.peers.framing import LONGEST_NAME, encode, is_sendable
 from discovery.peers.peer import MOST_AT_ONCE, Peer, parse_peers
 from discovery.source import Source
-from discovery.waiting import RETRY, in_background
+from discovery.waiting import in_background, retry_for
 
 _CLAIMS_PATIENCE = 10
 
@@ -79,7 +77,7 @@ def _workers_of(source: Source[Any], names: Sequence[str]) -> list[Peer]:
     # The store is not opened: that prepares it for writing, which could fence a worker.
     with connection.discoverer:
         try:
-            commits = RETRY.copy(stop=tenacity.stop_after_delay(_CLAIMS_PATIENCE))(store.read_all)
+            commits = retry_for(_CLAIMS_PATIENCE)(store.read_all)
         except TransientError as error:
             raise SourceError(f"cannot find the workers of {source.group!r}: {error}") from None
         finally:

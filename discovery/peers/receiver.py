@@ -1,7 +1,6 @@
 """Receives hints on one thread, at a bounded cost whatever arrives."""
 
 import logging
-import os
 import selectors
 import socket
 import threading
@@ -11,8 +10,8 @@ from concurrent.futures import wait
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
-from weakref import WeakSet
 
+from discovery.forks import listeners
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.model.status import HintTraffic
@@ -57,7 +56,7 @@ class Receiver:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._selector.register(self._alarm, selectors.EVENT_READ)
-        _receivers.add(self)
+        listeners.add(self)
         self._thread = in_background(self._run, "hint-receiver")
 
     def traffic(self) -> HintTraffic:
@@ -159,16 +158,3 @@ def _listen(address: Address) -> socket.socket:
         ) from None
     listener.setblocking(False)
     return listener
-
-
-_receivers: WeakSet[Receiver] = WeakSet()
-
-
-def _leave_ports_to_the_parent() -> None:
-    """A forked child, such as a process pool's, would keep the next worker from listening."""
-    for receiver in _receivers:
-        receiver.close_sockets()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_ports_to_the_parent)

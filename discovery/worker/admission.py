@@ -33,7 +33,8 @@ class Admission(Generic[R]):
     def admit(self, now: float) -> bool:
         """Take those wanted partitions that can be taken now, and say whether there were any."""
         assignment = self._assignment
-        wanted = [p for p in assignment.wanted if p.topic not in assignment.missing]
+        present = (p for p in assignment.wanted if p.topic not in assignment.missing)
+        wanted = [partition for partition in present if not self._starts.is_draining(partition)]
         if not wanted:
             return False
         try:
@@ -43,7 +44,7 @@ class Admission(Generic[R]):
             self._sightings.clear()  # An outage silences a living rival too.
             raise
         free = self._unclaimed({p: found[p] for p in wanted if p in found}, now)
-        offsets = self._start_offsets(free)
+        offsets = self._start_offsets(free, now)
         if not offsets:
             return False
         # One rising generation for all, so that two rivals cannot each win some and both stop.
@@ -82,10 +83,13 @@ class Admission(Generic[R]):
         self._awaited = {rival.instance for rival in rivals}
         return free
 
-    def _start_offsets(self, commits: dict[Partition, Commit | None]) -> dict[Partition, int]:
+    def _start_offsets(
+        self, commits: dict[Partition, Commit | None], now: float
+    ) -> dict[Partition, int]:
         chosen = {p: self._starts.choose(p, commit) for p, commit in commits.items()}
         fresh = [partition for partition, offset in chosen.items() if offset is None]
         earliest = self._offsets.earliest(fresh) if fresh else {}
+        self._assignment.note_answers(fresh, earliest, now)
         if expired := sorted((p, offset) for p, offset in earliest.items() if offset):
             skipped = tuple((partition, range(offset)) for partition, offset in expired)
             self._assignment.report(RecordsSkipped(skipped, "they had already expired"))

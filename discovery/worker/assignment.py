@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -16,6 +16,8 @@ from discovery.model.partition import Partition
 from discovery.model.record import R
 
 log = logging.getLogger("discovery")
+
+_LONGEST_ELECTION = 30.0
 
 
 @dataclass(slots=True, eq=False)
@@ -50,14 +52,37 @@ class Assignment(Generic[R]):
         self.wanted: set[Partition] = set()
         """This shard's, but not taken yet."""
         self.missing: set[str] = set()
+        self._unanswered: dict[Partition, tuple[float, float]] = {}  # First and last time.
         self._channel = channel
         self._lock = threading.Lock()
+        self._draining: list[Lane[R]] = []  # Retired, and still within the reach of a pause.
         self._paused: dict[str, dict[int | None, bool]] = {}  # None stands for the whole topic.
 
     def snapshot(self) -> tuple[list[Holding[R]], list[Partition], list[str]]:
         with self._lock:
             holdings, wanted, missing = self.held.copy(), self.wanted.copy(), self.missing.copy()
         return [holdings[p] for p in sorted(holdings)], sorted(wanted), sorted(missing)
+
+    def note_answers(
+        self, asked: Iterable[Partition], answered: Container[Partition], now: float
+    ) -> None:
+        """Keep track of the partitions whose offsets cannot be looked up."""
+        for partition in asked:
+            if partition in answered:
+                self._unanswered.pop(partition, None)
+            else:
+                since, _ = self._unanswered.get(partition, (now, now))
+                self._unanswered[partition] = since, now
+
+    def unreadable(self) -> dict[str, str]:
+        """Why, for each topic that the reader is refused or that has long had no leader."""
+        silent = {
+            partition.topic: f"{partition} has not answered for a while: is its leader down?"
+            for partition, (since, last) in self._unanswered.items()
+            if last - since >= _LONGEST_ELECTION
+        }
+        refused = {p.topic: h.lane.unreadable for p, h in self.held.items() if h.lane.unreadable}
+        return silent | refused
 
     def report(
         self,
@@ -88,8 +113,9 @@ class Assignment(Generic[R]):
         with self._lock:
             for partition in partitions:
                 self.wanted.discard(partition)
+                self._unanswered.pop(partition, None)
                 if holding := self.held.pop(partition, None):
-                    self._channel.retire(holding.lane)
+                    self._retire(holding.lane)
                     dropped[partition] = holding
         return dropped
 
@@ -99,9 +125,10 @@ class Assignment(Generic[R]):
         With `drain`, what was fetched comes first, and the commit stays put until then.
         """
         old = holding.lane
-        self._channel.retire(old, drop=not drain)
         with self._lock:
+            self._retire(old, drop=not drain)
             holding.lane = Lane(old.partition, offset, old.end)
+            holding.lane.previous = old if drain and not old.drained else None
             self._install(holding, self._channel.progress([old])[old] if drain else offset)
         self.report(event, old.partition.topic, after=[old], opens=[holding.lane])
 
@@ -117,9 +144,13 @@ class Assignment(Generic[R]):
                 else:
                     self._paused.setdefault(target.topic, {})[target.id] = paused
             self._paused = {t: ids for t, ids in self._paused.items() if any(ids.values())}
-            for partition, holding in self.held.items():
-                if holding.lane.paused != self._is_paused(partition):
-                    self._channel.set_paused(holding.lane, not holding.lane.paused)
+            for lane in (*(holding.lane for holding in self.held.values()), *self._draining):
+                if lane.paused != self._is_paused(lane.partition):
+                    self._channel.set_paused(lane, not lane.paused)
+
+    def _retire(self, lane: Lane[R], *, drop: bool = False) -> None:
+        self._channel.retire(lane, drop=drop)
+        self._draining = [old for old in (*self._draining, lane) if not old.drained]
 
     def _install(self, holding: Holding[R], gated_at: int) -> None:
         lane = holding.lane

@@ -39,10 +39,11 @@ async def off_the_loop(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(in_background(function))
 
 
-async def _tick() -> None:
-    """A signal that reaches another thread is handled only once the event loop wakes."""
+async def _tick(bell: Bell) -> None:
+    """Look now and then, for a stuck topic or a signal that has reached another thread."""
     while True:
         await asyncio.sleep(0.5)
+        bell.ring()
 
 
 class AsyncRun(Dispatch[R]):
@@ -50,7 +51,7 @@ class AsyncRun(Dispatch[R]):
 
     async def run(self) -> None:
         grace = self._engine.plan.tuning.stop_grace
-        ticking = asyncio.create_task(_tick())
+        ticking = asyncio.create_task(_tick(self._bell))
         try:
             with stopping_on_signals(self._engine.stop):
                 while not isinstance(batch := await wait_for(self._bell, self._look), bool):

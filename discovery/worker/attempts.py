@@ -136,8 +136,7 @@ class Attempts(Generic[R]):
         raise AssertionError("a policy that gives up raises the last error")
 
     async def _lend(self, batch: Batch[R]) -> list[Output]:
-        # A copy, so that a handler that empties or sorts the list cannot spoil the next attempt.
-        loan = Loan(batch.partition, batch.records.copy(), batch.next_offset)
+        loan = Loan(batch.partition, batch[:], batch.next_offset)
         try:
             result = await self.call(loan)
         finally:

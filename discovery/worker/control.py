@@ -194,6 +194,7 @@ class Control(Generic[R]):
                 ends = self._connection.offsets.latest(present)
             except TransientError:
                 ends = {}
+            self.assignment.note_answers(present, ends, self._clock())
             for partition, end in ends.items():
                 held[partition].known_end = end
         return self._plan.tuning.lag_interval

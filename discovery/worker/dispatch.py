@@ -1,6 +1,7 @@
 """What `run` and `run_async` share: which batch may start next, and when to end."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic
@@ -16,11 +17,13 @@ from discovery.worker.engine import Engine
 
 log = logging.getLogger("discovery")
 
+_STUCK_AFTER = 1.0
+
 
 class Dispatch(ABC, Generic[R]):
     """Runs up to `slots` batches side by side, at most one from each partition.
 
-    A topic never gets the last slot while it holds all the others, or it could block the rest.
+    Once one topic has held every slot for a second, a spare one serves the other topics.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class Dispatch(ABC, Generic[R]):
         self._slots = slots
         self._attempts = Attempts[R](self._call, self._sleep, retry, dead_letter_topic)
         self._running: dict[object, Batch[R]] = {}
+        self._last_free = 0.0
         self._ending = False
 
     @abstractmethod
@@ -58,22 +62,23 @@ class Dispatch(ABC, Generic[R]):
         self._engine.check()
         if self._is_ending():
             return True
-        free = self._slots - len(self._running)
-        hog = self._hog() if free == 1 and self._slots > 1 else None
-        batch = free > 0 and self._engine.take(exclusive=True, except_topic=hog)
+        batch = None
+        if len(self._running) < self._slots:
+            self._last_free = time.monotonic()
+            batch = self._engine.take(exclusive=True)
+        elif hog := self._hog():
+            batch = self._engine.take(exclusive=True, except_topic=hog)
         if batch and self._attempts.errors:  # It may be the very batch that has just failed.
             batch.rollback()
             return True
         return batch or self._is_ending()
 
     def _hog(self) -> str | None:
-        """The topic that holds every busy slot, if others are read that may need the last one."""
-        # A slot that is freed meanwhile rings the bell, so a stale answer does not last.
-        topics = {batch.partition.topic for batch in self._running.copy().values()}
-        held = self._engine.control.assignment.held
-        if len(topics) == 1 and any(p.topic not in topics for p in held.copy()):
-            return topics.pop()
-        return None
+        """The topic that is stuck in every slot, if the spare one is free."""
+        if self._slots == 1 or time.monotonic() - self._last_free < _STUCK_AFTER:
+            return None
+        topics = [batch.partition.topic for batch in self._running.copy().values()]
+        return topics[0] if len(topics) == self._slots and len(set(topics)) == 1 else None
 
     def _is_ending(self) -> bool:
         engine = self._engine

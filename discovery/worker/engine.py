@@ -11,12 +11,13 @@ from typing import Generic
 
 from discovery import ownership
 from discovery.channel import Channel, Notice, Parcel
+from discovery.forks import ForkGuard
 from discovery.model.errors import ConfigError
 from discovery.model.events import Event
 from discovery.model.record import R
 from discovery.model.status import PartitionStatus, State, Status
 from discovery.peers.hints import Hints
-from discovery.waiting import Clock, ForkGuard, Wakeup
+from discovery.waiting import Clock, Wakeup
 from discovery.worker.control import END_OF_READ, Control
 from discovery.worker.plan import Plan
 from discovery.worker.pump import Pump
@@ -88,13 +89,19 @@ class Engine(Generic[R]):
 
         self.channel.bell.wait_for(look, timeout)
 
-    def take(self, *, exclusive: bool = False, except_topic: str | None = None) -> Parcel[R] | None:
+    def take(
+        self,
+        receipts: list[Parcel[R]] | None = None,
+        *,
+        exclusive: bool = False,
+        except_topic: str | None = None,
+    ) -> Parcel[R] | None:
         """The next batch, after passing on the events that precede it. Never waits."""
         while True:
             self.check()
             if self.stopped:
                 return None
-            taken = self.channel.take(exclusive=exclusive, except_topic=except_topic)
+            taken = self.channel.take(receipts, exclusive=exclusive, except_topic=except_topic)
             if not isinstance(taken, Notice):
                 return taken
             self._announce(taken)
@@ -145,8 +152,10 @@ class Engine(Generic[R]):
                 self.fail(message)
             elif self._on_event and isinstance(message, Event):
                 self._on_event(message)
-        finally:
-            self.channel.open(notice.opens)
+        except BaseException:
+            self.channel.post(notice, again=True)  # Like a batch that was not finished.
+            raise
+        self.channel.open(notice.opens)
 
     def _end_read(self, notice: Notice) -> None:
         if all(lane.at_end and not lane.retired for lane in notice.after):

@@ -63,7 +63,7 @@ class Pump(Generic[R]):
         resting = [lane for lane, wants in wanted.items() if not wants]
         self._stop_fetching([*resting, *filter(None, replaced)])
         for lane in resting:
-            if lane.paused and not lane.stuck:
+            if lane.paused:
                 self._channel.rewind(lane)
         if started:
             self._fetching.update((lane.partition, lane) for lane in started)

@@ -2,13 +2,12 @@
 
 import math
 import random
-import time
 from collections.abc import Callable
 
 import tenacity
 
 from discovery.model.errors import TransientError
-from discovery.waiting import RETRY, Bell, Clock
+from discovery.waiting import RETRY, Bell, Clock, cpu_time
 
 JITTER = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
@@ -39,7 +38,7 @@ class Chore:
 
     def run(self, clock: Clock) -> None:
         self._requested = False
-        began, cpu = clock(), time.thread_time()
+        began, cpu = clock(), cpu_time()
         try:
             rest = self._work()
         except TransientError as failure:
@@ -50,7 +49,7 @@ class Chore:
             self._attempts.prepare_for_next_attempt()
             return
         self.failure = None
-        rest = max(rest, (time.thread_time() - cpu) / self._cpu_share)
+        rest = max(rest, (cpu_time() - cpu) / self._cpu_share)
         self.due = clock() + self.pace(rest)
 
 

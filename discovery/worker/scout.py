@@ -75,11 +75,8 @@ class Scout(Generic[R]):
 
     def report_unreadable(self) -> None:
         """Tell of each topic once, when it turns unreadable to discovery or to the reader."""
-        now = self._undescribed | {
-            partition.topic: Unavailable(partition.topic, holding.lane.unreadable)
-            for partition, holding in self._assignment.held.items()
-            if holding.lane.unreadable
-        }
+        refused = self._assignment.unreadable()
+        now = {topic: Unavailable(topic, why) for topic, why in refused.items()} | self._undescribed
         for topic in sorted(now.keys() - {known.topic for known in self.unreadable}):
             event = TopicUnreadable(topic, now[topic].error)
             self._spoil_bounded_read(topic, event)
@@ -104,8 +101,7 @@ class Scout(Generic[R]):
             for topic, unavailable in self._undescribed.items()
             if only is not None and topic not in only
         } | {u.topic: u for u in changes.unavailable if only is None or is_real(u.topic)}
-        if changes.unavailable or self.unreadable:
-            self.report_unreadable()
+        self.report_unreadable()
 
     def _let_go(self, changes: Changes) -> None:
         removed = defaultdict[str, list[Partition]](list)

@@ -83,13 +83,17 @@ class Starts:
         if self._start.function and partition not in self._recreated:
             answer = self._start.function(partition)
             return None if answer is None else checked_offset(partition, answer)
-        departed = self._departed.get(partition)
-        if departed and partition.topic_id and partition.topic_id == departed.partition.topic_id:
+        if departed := self._returned(partition):
             return max(departed.position, committed or 0)
         if commit is not None or partition not in self._given:
             return committed
         given_for, offset = self._given[partition]
         return None if partition.is_other_than(given_for.topic_id) else offset
+
+    def is_draining(self, partition: Partition) -> bool:
+        """Whether it has come back while its earlier records are still being worked on."""
+        departed = self._returned(partition)
+        return departed is not None and not departed.drained
 
     def note_taken(self, partition: Partition) -> None:
         """A given offset serves once: it would be wrong for a later topic of the same name."""
@@ -107,6 +111,11 @@ class Starts:
         self._departed.update(lanes)
         while len(self._departed) > _REMEMBERED:
             self._departed.popitem(last=False)
+
+    def _returned(self, partition: Partition) -> Lane[Any] | None:
+        lane = self._departed.get(partition)
+        same = lane and partition.topic_id and partition.topic_id == lane.partition.topic_id
+        return lane if same else None
 
     @staticmethod
     def _has_commits(store: OffsetStore, matching: Collection[Partition]) -> bool:

@@ -29,7 +29,7 @@ class ThreadedRun(Dispatch[R]):
                 self._settle(self._running[ticket])
                 self._vacate(ticket)
 
-        for _ in range(self._slots):
+        for _ in range(self._slots + 1):
             in_background(serve, "handler")
         grace = self._engine.plan.tuning.stop_grace
         try:
@@ -41,7 +41,7 @@ class ThreadedRun(Dispatch[R]):
             raise
         finally:
             self._begin_ending()
-            for _ in range(self._slots):
+            for _ in range(self._slots + 1):
                 tickets.put(None)
             self._bell.wait_for(self._is_idle, grace)
 

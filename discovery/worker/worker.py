@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from types import TracebackType
 from typing import Generic, Self
 
 import tenacity
 
 from discovery import ownership
+from discovery.channel import Parcel
 from discovery.model.batch import Batch
 from discovery.model.bounds import End, Start
 from discovery.model.errors import ChannelFullError, ClosedError, CommitError
@@ -64,7 +66,7 @@ class Worker(Generic[R]):
         self._bell = self._engine.channel.bell
         self._threads: Threads[R] | None = None
         self._closed = False
-        self._lent: Batch[R] | None = None
+        self._lent: list[Parcel[R]] = []
 
     def open(self) -> None:
         """Connect, and return once the start positions are fixed. A worker opens only once."""
@@ -128,26 +130,31 @@ class Worker(Generic[R]):
 
     def __iter__(self) -> Iterator[Batch[R]]:
         """Asking for the next batch finishes this one. After a `break`, it comes again."""
-        self._begin_taking()
-        while not isinstance(batch := self._bell.wait_for(self._look), bool):
-            self._lent = batch
+        lent = self._begin_taking()
+        look = partial(self._look, lent)
+        while not isinstance(batch := self._bell.wait_for(look), bool):
             yield batch
-            self._finish_lent(batch)
+            self._finish(batch, lent)
 
     async def __aiter__(self) -> AsyncIterator[Batch[R]]:
         from discovery.worker.asynchronous import wait_for
 
-        self._begin_taking()
-        while not isinstance(batch := await wait_for(self._bell, self._look), bool):
-            self._lent = batch
+        lent = self._begin_taking()
+        look = partial(self._look, lent)
+        while not isinstance(batch := await wait_for(self._bell, look), bool):
             yield batch
-            self._finish_lent(batch)
+            self._finish(batch, lent)
 
     def poll(self, timeout: float | None = None) -> Batch[R] | None:
         """The next batch, which you must `ack` or `rollback`; None on timeout or once `stopped`."""
         self._begin_taking()
-        batch = self._bell.wait_for(self._look, timeout)
-        return None if isinstance(batch, bool) else batch
+        taken: list[Parcel[R]] = []
+        try:
+            self._bell.wait_for(partial(self._look, taken), timeout)
+        except BaseException:
+            _roll_back(taken)
+            raise
+        return taken[0] if taken else None
 
     def run(
         self,
@@ -245,10 +252,10 @@ class Worker(Generic[R]):
         """True once a bounded read has reached its end, rather than being stopped short of it."""
         return self._engine.completed
 
-    def _look(self) -> Batch[R] | bool:
+    def _look(self, receipts: list[Parcel[R]]) -> Batch[R] | bool:
         """A batch, True at the end, or False for "not yet"."""
         engine = self._engine
-        if batch := engine.take():
+        if batch := engine.take(receipts):
             return batch
         if not engine.stopped and engine.channel.jammed:
             raise ChannelFullError(
@@ -257,18 +264,18 @@ class Worker(Generic[R]):
             )
         return engine.stopped
 
-    def _begin_taking(self) -> None:
+    def _begin_taking(self) -> list[Parcel[R]]:
+        """Take back what an earlier loop left unfinished, and give the list for a new one's."""
         self._require_open()
         # Not left to the generator's clean-up, which for `async for` comes late.
-        if lent := self._lent:
-            self._lent = None
-            lent.rollback()
+        _roll_back(self._lent)
+        lent = self._lent = []
+        return lent
 
-    def _finish_lent(self, batch: Batch[R]) -> None:
+    def _finish(self, batch: Batch[R], lent: list[Parcel[R]]) -> None:
         self._engine.fork_guard.check()
-        if self._lent is batch:
-            self._lent = None
-            batch.ack()
+        batch.ack()
+        lent.clear()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -292,3 +299,8 @@ class Worker(Generic[R]):
         if self._engine.stopped:
             return "stopped"
         return "new" if not self._threads else "running" if self._threads.opened else "opening"
+
+
+def _roll_back(parcels: list[Parcel[R]]) -> None:
+    for parcel in parcels:
+        parcel.rollback()

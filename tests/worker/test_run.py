@@ -116,8 +116,8 @@ def test_a_retry_starts_from_the_whole_batch_and_no_outputs(threads):
     cluster, attempts = filled(), itertools.count(1)
 
     def handler(batch):
-        while batch.records:
-            batch.send("out", batch.records.pop(0).value())
+        for record in batch:
+            batch.send("out", record.value())
         if next(attempts) < 3:
             raise OSError
 

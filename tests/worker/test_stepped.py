@@ -1,6 +1,7 @@
 """Starts, topic life cycle and claims, on the in-memory source with stepped time."""
 
 import gc
+import time
 from datetime import UTC, datetime
 from functools import partial
 from types import FunctionType, ModuleType
@@ -29,11 +30,12 @@ from discovery import (
     TopicRecreated,
     Topics,
     TopicUnreadable,
+    TransientError,
     Tuning,
     WaitingForOwner,
     ownership,
 )
-from discovery.testing import MemoryCluster
+from discovery.testing import MemoryCluster, MemorySource
 from tests.support import FakeClock
 from tests.worker.stepping import Stepped
 
@@ -158,7 +160,7 @@ class TestLifeCycle:
         for _ in range(20):
             reader.clock.advance(1)
             reader.step()
-        assert reader.engine.take() is held
+        assert list(reader.engine.take()) == list(held)
         assert not reader.saw(TopicDeleted)
         reader.read()
         assert reader.saw(TopicDeleted) == [TopicDeleted("a", ((A1, range(2)),))]
@@ -388,3 +390,94 @@ def test_a_backlog_that_is_shed_and_at_once_worked_down_has_no_gap(cluster, work
         reader.clock.advance(0.1)
         reader.step()
     assert reader.read(1) == values
+
+
+class TestBatchesInHand:
+    @pytest.mark.parametrize(("change", "values"), [("recreate", "012x"), ("reset", "2")])
+    @pytest.mark.parametrize("pause_first", [True, False])
+    def test_a_pause_and_rollback_around_a_change(
+        self, cluster, worker, change, values, pause_first
+    ):
+        reader = worker()
+        batch, pause = reader.take(), partial(reader.engine.control.assignment.set_paused, [A0])
+        pause(pause_first)
+        if change == "recreate":
+            cluster.recreate_topic("a")
+            cluster.produce("a", ["x"])
+        else:
+            cluster.commits["g"][A0] = Commit(2)
+        for _ in range(6):
+            reader.clock.advance(1)
+            reader.engine.control.step()
+        pause(True)
+        batch.rollback()
+        assert reader.read(2) == []
+        pause(False)
+        assert reader.read(2) == [*values]
+        assert reader.engine.channel.status().held_bytes == 0
+
+    def test_a_late_ack_does_not_finish_the_next_delivery(self, cluster, worker):
+        reader = worker()
+        first = reader.take()
+        first.rollback()
+        second = reader.take()
+        first.ack()
+        second.rollback()
+        assert reader.read() == [*"012"]
+
+    def test_the_commit_passes_a_loss_only_after_the_batches_before_it(self, cluster, worker):
+        reader = worker(on_data_loss="continue")
+        before = reader.take()
+        cluster.produce("a", [*"345"])
+        cluster.delete_records("a", 0, before=5)
+        assert reader.read(3) == ["5"]
+        assert cluster.committed("g")["a", 0] == 0
+        before.ack()
+        reader.read(2)
+        assert cluster.committed("g")["a", 0] == 6
+
+    def test_a_topic_that_returns_waits_for_its_earlier_batches(self, cluster, worker):
+        reader = worker()
+        batch = reader.take()
+        cluster.hidden.add("a")
+        reader.read(20)
+        cluster.hidden.clear()
+        cluster.produce("a", ["3"])
+        assert reader.read(3) == []
+        batch.ack()
+        assert reader.read(3) == ["3"]
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_partition_that_long_has_no_leader_is_reported_once(cluster, worker, from_the_start):
+    class Leaderless(MemorySource):
+        leaderless = from_the_start
+
+        def offset_range(self, partition):
+            if self.leaderless:
+                raise TransientError
+            return super().offset_range(partition)
+
+    source = Leaderless(cluster, "g")
+    reader = worker(source=source)
+    values = reader.read()
+    source.leaderless = True
+    reader.read(20)
+    assert not reader.saw(TopicUnreadable)
+    reader.read(100)
+    assert len(reader.saw(TopicUnreadable)) == 1
+    source.leaderless = False
+    assert values + reader.read(10) == [*"012"]
+    assert not reader.engine.status("running").unreadable
+
+
+def test_rounds_stretch_with_the_cost_of_listing(cluster, worker):
+    class Costly(MemorySource):
+        def get_all_topics(self):
+            while time.thread_time() < 0.05:
+                pass
+            return super().get_all_topics()
+
+    reader = worker(source=Costly(cluster, "g"))
+    reader.read(25)
+    assert (reader.engine.control.counters.rounds - 2) * 0.05 <= 0.02 * 25

@@ -3,7 +3,9 @@
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
+from itertools import count
 
 import pytest
 
@@ -78,6 +80,37 @@ def test_an_exception_commits_what_came_before_it(cluster, new_worker):
     assert cluster.committed("g") == {("a", 0): 2}
 
 
+@pytest.mark.parametrize("way", ["for", "poll"])
+def test_ctrl_c_at_any_call_loses_no_record(cluster, new_worker, way):
+    def read(worker, seen):
+        if way == "for":
+            for batch in worker:
+                seen.add(batch.first_offset)
+        while batch := worker.poll():
+            sys.setprofile(None)  # What happens to a batch that was handed out is up to the caller.
+            seen.add(batch.first_offset)
+            batch.ack()
+
+    def interrupt(frame, event, _):
+        # Python looks for signals on entering a function and after a call into C.
+        inside = "channel" in frame.f_code.co_filename or frame.f_code.co_name == "wait_for"
+        if inside and event in ("call", "c_return") and next(calls) == nth:
+            raise KeyboardInterrupt
+
+    for nth in range(24):
+        cluster.commits.clear()
+        seen, calls = set(), count()
+        with new_worker(end=End.latest()) as worker:
+            worker.poll(30).rollback()
+            wait_until(lambda: worker.status().channel.size == 3)
+            with suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                read(worker, seen)
+            sys.setprofile(None)
+            read(worker, seen)
+        assert (seen, cluster.committed("g")) == ({0, 1, 2}, {("a", 0): 3}), nth
+
+
 def test_a_rollback_inside_the_loop_repeats_the_batch(new_worker):
     seen = []
     with new_worker(end=End.latest()) as worker:
@@ -150,18 +183,19 @@ def test_a_paused_topic_gives_nothing_until_resumed_and_then_has_no_gap(cluster,
         assert worker.poll(0.2) is None
 
 
-def test_on_event_comes_first_on_the_callers_thread_and_may_raise(new_worker):
+def test_an_event_comes_first_on_the_callers_thread_and_again_after_an_exception(new_worker):
     calls = []
 
     def on_event(event):
         calls.append((type(event), threading.current_thread()))
-        raise LookupError
+        if len(calls) == 1:
+            raise LookupError
 
     with new_worker(on_event=on_event) as worker:
         with pytest.raises(LookupError):
             worker.poll(30)
         assert worker.poll(30).first_offset == 0
-    assert calls == [(PartitionsAdded, threading.current_thread())]
+    assert calls == [(PartitionsAdded, threading.current_thread())] * 2
 
 
 @pytest.mark.parametrize("method", ["get_all_topics", "offset_range"])

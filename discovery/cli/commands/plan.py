@@ -4,13 +4,12 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Annotated, Self
 
-import tenacity
 from typer import Option
 
 from discovery import DiscoveryError, Partition, Shard, Topics, ownership
 from discovery.cli.options import RULE_NAMES, Json, SourceOptions, TopicOptions, parse_rule
 from discovery.cli.output import print_json, print_line, print_table
-from discovery.waiting import RETRY
+from discovery.waiting import retry_for
 
 _PATIENCE = 10
 
@@ -64,7 +63,7 @@ def command(
 
 
 def _list_partitions(source: SourceOptions, topics: Topics) -> list[Partition]:
-    retry = RETRY.copy(stop=tenacity.stop_after_delay(_PATIENCE))
+    retry = retry_for(_PATIENCE)
     with source.discoverer(topics, Shard(0, 1), ownership.modulo, retry=retry) as discoverer:
         found = discoverer.discover_changes()
     # A plan that left a topic out would mislead.

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
-import tenacity
 import typer
 from rich.live import Live
 from rich.text import Text
@@ -19,7 +18,7 @@ from discovery.cli.fleet.view import render
 from discovery.cli.options import Group, Json, SourceOptions, TopicOptions
 from discovery.cli.output import console, print_json, print_line, print_table, write
 from discovery.model.tuning import require_positive
-from discovery.waiting import RETRY
+from discovery.waiting import retry_for
 from discovery.worker.signals import stopping_on_signals
 
 _PATIENCE = 8.0
@@ -66,7 +65,7 @@ def command(
 
 
 def _patiently(survey: Survey) -> Report:
-    return RETRY.copy(stop=tenacity.stop_after_delay(_PATIENCE))(survey.take)
+    return retry_for(_PATIENCE)(survey.take)
 
 
 def _updates(survey: Survey, report: Report, interval: float) -> Iterator[tuple[Report, _Rates]]:

@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 from discovery import Partition, Shard, Topics, Unavailable, ownership
 from discovery.cli.fleet.claims import Claims, Layout, Sign, layout_of
 from discovery.cli.fleet.report import Finding, PartitionReport, Report, ShardReport, ShardState
-from discovery.model.partition import name_some
+from discovery.model.partition import list_some, name_some
 
 _MOST_SHARDS = 10_000  # Beyond it, shards that have left no trace get no row.
 
@@ -119,7 +118,7 @@ def _absences(claims: Claims, shards: list[ShardReport]) -> Iterator[Finding]:
     ):
         if names := [shard.shard for shard in shards if shard.state == state]:
             one = len(names) == 1
-            named = f"{'shard' if one else 'shards'} {_some(names)}"
+            named = f"{'shard' if one else 'shards'} {list_some(names)}"
             yield Finding(state, what.format(named, "it" if one else "them"))
 
 
@@ -135,12 +134,12 @@ def _disagreements(claims: Claims) -> Iterator[Finding]:
         for owner, value in zip(live, values, strict=True):
             camps[value].append(str(owner.shard))
         if len(camps) > 1:
-            sides = _some([f"{value} ({_some(shards)})" for value, shards in camps.items()])
+            sides = list_some([f"{value} ({list_some(shards)})" for value, shards in camps.items()])
             yield Finding(kind, f"workers disagree on {what}: {sides}; give all the same")
     runners = Counter(owner.shard for owner in live)
     if doubled := [str(shard) for shard, count in runners.items() if count > 1]:
         yield Finding(
-            "doubled", f"several workers run as {_some(doubled)}: give each its own index"
+            "doubled", f"several workers run as {list_some(doubled)}: give each its own index"
         )
 
 
@@ -159,17 +158,14 @@ def _warnings(claims: Claims, listing: Listing, shards: list[ShardReport]) -> It
             yield Finding("skew", f"shard {busiest.shard} owns {share} partitions{advice}")
     if unknown := [shard.shard for shard in shards if shard.state == "unknown"]:
         why = "the rule is custom" if claims.topics else "give the topics with -t or --pattern"
-        yield Finding("unknown", f"cannot tell whether {_some(unknown)} should be reading: {why}")
+        yield Finding(
+            "unknown", f"cannot tell whether {list_some(unknown)} should be reading: {why}"
+        )
     if troubles := [f"{each.topic} ({each.error})" for each in listing.unavailable]:
-        yield Finding("unavailable", f"cannot look at {_some(troubles, most=3)}")
+        yield Finding("unavailable", f"cannot look at {list_some(troubles, most=3)}")
     listed = {each.topic for each in listing.partitions} | {u.topic for u in listing.unavailable}
     if claims.topics and (absent := sorted(claims.topics.names - listed)):
-        yield Finding("no-topic", f"no such topic yet: {_some(absent)}")
-
-
-def _some(names: Collection[str], most: int = 5) -> str:
-    shown = ", ".join(islice(names, most))
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+        yield Finding("no-topic", f"no such topic yet: {list_some(absent)}")
 
 
 def _name(topics: Topics | None, fingerprint: str) -> str:

@@ -104,7 +104,7 @@ class Supervisor:
             if slot.due is not None:
                 slot.due, slot.code = None, slot.code or STOPPED
         self._send(signal.SIGTERM)
-        log.info("stopping; a second Ctrl-C kills the shards")
+        log.info("stopping; Ctrl-C now kills the shards")
 
     def _send(self, number: int) -> None:
         for slot in self._slots:

@@ -1,5 +1,7 @@
 """Positions that are no longer in the log."""
 
+import time
+
 import pytest
 
 from discovery import (
@@ -9,13 +11,16 @@ from discovery import (
     PartitionsAdded,
     RecordsSkipped,
     Topics,
+    Worker,
 )
 from tests.connectors.kafka.workers import (
+    ALONE,
     Application,
     commit_as_a_tool,
     numbered,
     offsets_of,
     source_for,
+    under,
 )
 
 
@@ -89,3 +94,21 @@ def test_a_new_partition_that_has_partly_expired_says_so(kafka, topic):
         app.until_read("a99")
     assert app.until_event(RecordsSkipped).skipped == ((Partition(topic, 0), range(30)),)
     assert app.values == numbered("a", 70, first=30)
+
+
+def test_one_loss_beside_a_busy_topic_is_reported_once(kafka, name):
+    cut, busy, events = f"{name}-cut", f"{name}-busy", []
+    for topic, count in ((cut, 10), (busy, 200_000)):
+        kafka.create_topic(topic)
+        kafka.produce(topic, ["x" * 50] * count)
+    commit_as_a_tool(kafka, name, (cut, 0, 1000))
+    offsets, options = {cut: [], busy: []}, {"on_data_loss": "continue", "on_event": events.append}
+    with Worker(source_for(kafka, name), under(name), ALONE, **options) as worker:
+        # Slowly, and then on until a second report would have come.
+        while (batch := worker.poll(3)) or len(offsets[busy]) < 200_000 or not offsets[cut]:
+            if batch:
+                offsets[batch.partition.topic] += [record.offset() for record in batch]
+                time.sleep(0.01)
+                batch.ack()
+    assert offsets[cut] == list(range(10))
+    assert len([event for event in events if isinstance(event, DataLost)]) == 1

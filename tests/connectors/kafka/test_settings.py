@@ -59,6 +59,7 @@ def failure(config, kind=ConfigError):
         (SASL | {"sasl.username": "me", "sasl.password": SECRET}, "set sasl.mechanism"),
         (SASL | {"sasl.mechanism": "PLAIN", "sasl.password": None}, "must be set"),
         (SASL | {"sasl.password": SECRET.encode()}, "not bytes"),
+        ({"group.id": "g\udcff"}, "not valid UTF-8"),
         (OAUTH, "set oauth_cb"),
         (OAUTH | {"oauth_cb": lambda _: SECRET}, "must return a tuple"),
         (TLS | {"ssl.ca.location": "no-such.pem"}, "'no-such.pem' is not"),
