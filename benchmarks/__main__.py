@@ -39,6 +39,9 @@ print(
     f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
     f"Python {platform.python_version()}, confluent-kafka {confluent_version}"
 )
+# Readers start as installed programs do: from compiled bytecode, with buffered output.
+for variable in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
+    os.environ.pop(variable, None)
 with tempfile.TemporaryDirectory() as run_dir:
     os.environ["PARTITION_DISCOVERY_RUN_DIR"] = run_dir
     for name in arguments.scenarios or SCENARIOS:

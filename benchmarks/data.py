@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
+from benchmarks.mock import mock_cluster
 from tests.brokers import Cluster
 from tests.brokers.topics import results
 
@@ -34,16 +35,25 @@ class Backlog:
     partitions: int = 6
     producer: dict = field(default_factory=dict)
     consumer: dict = field(default_factory=dict)
+    idle: int = 0
+    """How many of the partitions stay empty."""
+    mock: bool = False
 
     @contextmanager
     def written(self, cluster: Cluster) -> Iterator[dict]:
         """Write it, and give the job of reading it."""
-        with topics(cluster, self.topics, self.partitions) as job:
+        total = self.topics * self.partitions
+        with (
+            mock_cluster(total)
+            if self.mock
+            else topics(cluster, self.topics, self.partitions) as job
+        ):
             rng = random.Random(0)
             values = [self.value(rng) for _ in range(min(self.records // 20, 20_000))]
             places = [(t, id) for t, count in job["partitions"].items() for id in range(count)]
+            del places[total - self.idle :]
             settings = {"linger.ms": 50, "queue.buffering.max.messages": 0} | self.producer
-            producer = Producer(cluster.config | settings)
+            producer = Producer({"bootstrap.servers": job["servers"]} | settings)
             for topic, id in places:
                 for number in range(self.records // len(places)):
                     producer.produce(topic, values[number % len(values)], partition=id)

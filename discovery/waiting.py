@@ -4,6 +4,7 @@ A handler runs between two steps of the main thread, perhaps while that thread h
 `threading.Event.set` can deadlock in one. Nothing here takes a lock.
 """
 
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from discovery.model.errors import TransientError, WakeupError
 P = ParamSpec("P")
 T = TypeVar("T")
 Clock = Callable[[], float]
+
+JITTER = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
 RETRY = tenacity.Retrying(
     retry=tenacity.retry_if_exception_type(TransientError),

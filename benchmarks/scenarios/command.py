@@ -7,14 +7,13 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.data import Backlog, event, text
+from benchmarks.data import Backlog, text
 from benchmarks.report import table
 from benchmarks.scenarios.throughput import thousands
 
 BACKLOGS = [
     Backlog("3 million of 100 B", 3_000_000, text(100)),
     Backlog("500,000 of 1 KB", 500_000, text(1000)),
-    Backlog("3 million JSON events", 3_000_000, event),
     Backlog("6,000 of 100 B", 6000, text(100)),
 ]
 

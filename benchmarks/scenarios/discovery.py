@@ -86,12 +86,12 @@ class Fleet:
 
 
 def growth(cluster, arguments) -> None:
-    rows, many = [], 6 * arguments.runs
+    rows, many = [], 4 * arguments.runs
     # The broker looks at KIP-848 patterns at most every 10 s, so those trials are kept apart.
     for followed, contenders, trials, rest in (
         (1, [OURS], many, 0),
         (1, [who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED], many // 3, 0),
-        (1, [who.KIP848], arguments.runs, 10),
+        (1, [who.KIP848], 3, 10),
         (1000, [OURS], many, 0),
         (1000, [who.CONFLUENT_TUNED], arguments.runs, 0),
     ):
@@ -114,7 +114,7 @@ def growth(cluster, arguments) -> None:
 
 
 def hints(cluster, arguments) -> None:
-    rows, trials = [], 8 * arguments.runs
+    rows, trials = [], 6 * arguments.runs
     with ExitStack() as ports:
         addresses = [f"127.0.0.1:{ports.enter_context(reserved_port())}" for _ in range(4)]
     hinted = Contender("", "ours.hinted_only", {"hints": {"listen": addresses[0]}})

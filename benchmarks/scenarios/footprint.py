@@ -18,17 +18,17 @@ BACKLOGS = [
 
 
 def idle(cluster, arguments) -> None:
-    rows, seconds = [], 6 * arguments.runs
+    rows, seconds = [], 3 * arguments.runs
     for count in (1, 1000):
         with topics(cluster, count) as job:
             stamper, topic = Stamper(cluster), next(iter(job["partitions"]))
             stamper.await_partition(topic)
             stamper.send(topic, "ready")
             stamper.flush()
-            time.sleep(10)
+            time.sleep(5)
             (alone,) = _shares(seconds, cluster.cpu_seconds)
             rows.append(["nobody", f"{count:,}", "", f"{alone:.1%}", ""])
-            for contender in (OURS, who.CONFLUENT, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED):
+            for contender in (OURS, BARE, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED):
                 with contender.start(**job) as running:
                     running.wait_for("ready")
                     time.sleep(4)
@@ -73,7 +73,7 @@ def _requests_a_second(running: Running) -> float:
     running.wait_for("ready")
     time.sleep(3)
     running.lines["requests"].clear()
-    time.sleep(16)
+    time.sleep(10)
     counts = defaultdict(list)
     for client, second, sent in running.lines["requests"]:
         counts[client].append((int(second), int(sent)))

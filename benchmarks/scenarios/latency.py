@@ -17,7 +17,7 @@ def steady(cluster, arguments) -> None:
     contenders = [BARE, OURS, who.AIOKAFKA_TUNED]
     delays = {contender.label: [] for contender in contenders}
     stamper = Stamper(cluster)
-    for turn in range(arguments.runs + 1):
+    for turn in range(arguments.runs // 2 + 2):
         for contender in contenders:
             with topics(cluster, 1, 6) as job, contender.start(**job) as running:
                 (topic,) = job["partitions"]

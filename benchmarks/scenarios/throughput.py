@@ -13,21 +13,24 @@ from benchmarks.report import chart, table
 from tests.brokers.ports import reserved_port
 
 SMALL = Backlog("100 B, 6 partitions", 3_000_000, text(100))
+SINGLY = {"partitions": 1000, "producer": {"batch.num.messages": 1}}
 SIZES = [
-    Backlog("100 B, 1,000 partitions", 3_000_000, text(100), topics=1000, partitions=1),
+    Backlog("100 B, 1,000 partitions", 3_000_000, text(100), partitions=1000),
+    Backlog("100 B, 1,000 topics", 3_000_000, text(100), topics=1000, partitions=1),
+    Backlog("100 B, on 6 of 1,000 partitions", 3_000_000, text(100), partitions=1000, idle=994),
     Backlog("1 KB", 1_000_000, text(1000)),
     Backlog("100 KB", 9000, text(100_000)),
     Backlog("zstd, 100 B", 3_000_000, event, producer={"compression.type": "zstd"}),
     Backlog("100 B, only 60,000 records", 60_000, text(100)),
-    # Each fetch then brings a single record of each partition, as live traffic would.
+    # Each fetch brings a single record of each partition, as live traffic would.
     Backlog(
         "one at a time, 1,000 partitions",
-        200_000,
+        60_000,
         text(100),
-        partitions=1000,
-        producer={"batch.num.messages": 1},
         consumer={"max.partition.fetch.bytes": 200},
+        **SINGLY,
     ),
+    Backlog("the same, on the mock cluster", 150_000, text(100), mock=True, **SINGLY),
 ]
 
 
@@ -38,9 +41,8 @@ class Race:
         self.rates = {contender.label: [] for contender in contenders}
         self.peaks = {contender.label: [] for contender in contenders}
         self.broker_cpu = {contender.label: [] for contender in contenders}
-        for _ in range(2):  # Warms the broker.
-            with BARE.start(**job) as running:
-                running.wait_for("done")
+        with BARE.start(**job) as running:  # Warms the broker.
+            running.wait_for("done")
         for turn in range(runs):
             for contender in contenders[:: -1 if turn % 2 else 1]:
                 cpu, records = (
@@ -74,7 +76,9 @@ def thousands(rate: float) -> str:
 
 def peers(cluster, arguments) -> None:
     def shorter(contender):
-        return Contender(contender.label, contender.reader, contender.options | {"records": 10**6})
+        return Contender(
+            contender.label, contender.reader, contender.options | {"records": 600_000}
+        )
 
     slow = map(shorter, (who.CONFLUENT, who.KIP848, *who.FRAMEWORKS))
     quick = [who.CONFLUENT_TUNED, who.KIP848_TUNED, who.AIOKAFKA, who.AIOKAFKA_TUNED]
@@ -133,8 +137,7 @@ def sizes(cluster, arguments) -> None:
     rows = []
     for backlog in SIZES:
         with backlog.written(cluster) as job:
-            # aiokafka takes no librdkafka settings, so it could not be held to one at a time.
-            others = [] if backlog.consumer else [who.AIOKAFKA_TUNED]
+            others = [] if backlog.producer == SINGLY["producer"] else [who.AIOKAFKA_TUNED]
             race = Race(cluster, job, [BARE, OURS, BARE_LEAN, *others], arguments.runs)
         beside = race.ratio(OURS, others[0]) + "x" if others else ""
         rate = thousands(race.rate(OURS))

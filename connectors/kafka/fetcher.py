@@ -29,6 +29,8 @@ _FORCED = {
     "auto.offset.reset": "error",
     "enable.partition.eof": True,  # Its offset is past any trailing transaction markers.
 }
+_STEP = 500
+_READS_KEPT = 3  # By then an application that keeps up has finished with them.
 _LOOK_AGAIN_AFTER = 0.5
 _MOST_SINGLE_LOOKUPS = 20
 
@@ -42,6 +44,7 @@ class Fetcher:
             forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
         self._consumer = settings.client(Consumer, _DEFAULTS, forced)
         self.assigned: set[Key] = set()
+        self._recent: deque[list[Message]] = deque()
         self._met: set[Key] = set()
         self._second_looks: deque[tuple[float, list[Partition]]] = deque()
 
@@ -64,15 +67,34 @@ class Fetcher:
     def consume(self, limit: int, timeout: float) -> list[Message]:
         if self._second_looks and self._second_looks[0][0] <= time.monotonic():
             self._look_up(self._second_looks.popleft()[1])
-        consumer = self._consumer
-        if (ready := consumer.consume(limit, 0)) or not timeout:
+        if (ready := self._take_ready(limit)) or not timeout:
             return ready
         # `consume` would sit out the timeout even with records ready.
-        first = consumer.poll(timeout)
-        return [] if first is None else [first, *consumer.consume(limit - 1, 0)]
+        if (first := self._consumer.poll(timeout)) is None:
+            if self._recent:  # Bit by bit, as this may be only the gap between two fetches.
+                self._recent.popleft()
+            return []
+        return [first, *self._take_ready(limit - 1)]
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _take_ready(self, limit: int) -> list[Message]:
+        """Take messages in steps, letting go of as many old ones after each.
+
+        The garbage collector runs whenever 700 more objects have been made than freed. Left to
+        the application's thread, the freeing comes in bursts, and collections cost a fifth.
+        """
+        messages: list[Message] = []
+        while wanted := min(_STEP, limit - len(messages)):
+            part = self._consumer.consume(wanted, 0)
+            messages += part
+            if len(part) < _STEP:
+                break
+            self._recent.append(part)
+            while len(self._recent) * _STEP > _READS_KEPT * limit:
+                self._recent.popleft()
+        return messages
 
     def _look_up(self, partitions: Collection[Partition]) -> None:
         """Have the client ask for leaders now, not in its once-a-second scan.

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, Message
 
+from connectors.kafka.backlog import Backlog
 from connectors.kafka.fetcher import Fetcher
 from connectors.kafka.settings import Settings
 from connectors.kafka.splitting import Key, split, weigh
@@ -19,17 +20,18 @@ from discovery.waiting import in_background
 
 Item = Fetched[Message] | OutOfRange | Unavailable
 
+_SHORT_WAITS = {"fetch.wait.max.ms": 25}
 _GREETER = {
-    "fetch.wait.max.ms": 25,
+    **_SHORT_WAITS,
     "fetch.max.bytes": 2**16,
     "queued.min.messages": 1000,
     "queued.max.messages.kbytes": 1024,
 }
-_GREETING = 1.5  # Seconds: long enough for two of the main fetcher's idle waits.
-_SHARED_WAIT = 0.002  # Only one of the two can be waited on, so each wait is short.
+_GREETING = 1.5  # Seconds at most: long enough for two of the main fetcher's idle waits.
+_SHARED_WAIT = 0.002  # Only the main fetcher is waited on, so while greeting it is brief.
 _FORGET_AFTER = 30.0
 _MOST_ABANDONED = 200
-_READ_BYTES = 2**23
+_READ_BYTES = 2**19  # So that a read is still in the processor's cache when it is used.
 _UNDECODABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 
 
@@ -44,20 +46,23 @@ class KafkaReader(Reader[Message]):
 
     An idle fetch waits half a second at the broker, and a new partition would queue behind it.
     Shorter waits would load the broker all day. So a greeter, which is otherwise idle, also
-    reads each newcomer for a moment, and whatever arrives twice is dropped by its offset.
+    reads each newcomer until the main fetcher has reached it. What comes twice is dropped.
 
     A Consumer never forgets a topic: it goes silent on a recreated one, and asks for a deleted
     one every second. Both fetchers are then replaced, and resume from the positions kept here.
+    That is also the only way to shorten the main fetcher's waits while it has a backlog.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cursors: dict[Key, _Cursor] = {}
-        self._fetchers: tuple[Fetcher, ...] = ()
-        self._successors: Future[tuple[Fetcher, Fetcher]] | None = None
+        self._fetchers: list[Fetcher] = []  # The main one, then the greeter.
+        self._successors: Future[list[Fetcher]] | None = None
         self._topic_ids: dict[str, str | None] = {}  # Of the topics that the fetchers have met.
-        self._greeted_until: dict[Key, float] = {}  # Soonest first.
-        self._renew_at = 0.0
+        self._newcomers: dict[Key, float] = {}  # Until when each is greeted, soonest first.
+        self._greeters_turn = self._renew_at = 0.0
+        self._backlog = Backlog()
+        self._short_waits = False
         self._most_per_read = 8  # About `_READ_BYTES`, if records are as large as the last ones.
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
@@ -74,12 +79,13 @@ class KafkaReader(Reader[Message]):
             fetcher.unassign(keys)
         for key in keys:
             self._cursors.pop(key, None)
-            self._greeted_until.pop(key, None)
+            self._newcomers.pop(key, None)
         self._note_abandoned_topics()
 
     def read(self, limit: int, timeout: float) -> list[Item]:
         now = time.monotonic()
-        if now >= self._renew_at:
+        short_waits = self._backlog.needs_short_waits(now, len(self._cursors))
+        if now >= self._renew_at or short_waits != self._short_waits:
             self._begin_renewal()
         if self._successors:
             self._finish_renewal(self._successors, 0 if self._fetchers else timeout)
@@ -88,16 +94,16 @@ class KafkaReader(Reader[Message]):
             timeout = min(timeout, _SHARED_WAIT)
         main, greeter = self._fetchers
         limit = min(limit, self._most_per_read)
-        if not self._greeted_until:
-            if messages := main.consume(limit, timeout):
-                return self._sort_out(messages, main)
-        else:
-            self._end_greetings(greeter, now)
-            if messages := main.consume(limit, 0):
-                return self._sort_out(messages, main)
-        # Also when it is idle, since its callbacks' events would pile up otherwise.
-        messages = greeter.consume(limit, min(timeout, _SHARED_WAIT) if greeter.assigned else 0)
-        return self._sort_out(messages, greeter) if messages else []
+        if now >= self._greeters_turn:
+            self._update_greeter(greeter, now)
+            # Now and then also when it is idle, since its callbacks' events would pile up.
+            self._greeters_turn = now + (_SHARED_WAIT if self._newcomers else 1)
+            if messages := greeter.consume(limit, 0):
+                return self._sort_out(messages, greeter)
+        messages = main.consume(limit, min(timeout, _SHARED_WAIT) if self._newcomers else timeout)
+        if len(messages) == limit:
+            self._backlog.note_full_read(now)
+        return self._sort_out(messages, main) if messages else []
 
     def close(self) -> None:
         _close_all(self._fetchers)
@@ -108,16 +114,19 @@ class KafkaReader(Reader[Message]):
     def _start(self, offsets: Mapping[Partition, int]) -> None:
         if not (offsets and self._fetchers) or self._successors:
             return  # The successors will start every cursor.
-        for fetcher in reversed(self._fetchers):
-            fetcher.assign(offsets)
+        self._fetchers[0].assign(offsets)
         self._topic_ids.update((p.topic, p.topic_id) for p in offsets)
-        until = time.monotonic() + _GREETING
-        self._greeted_until.update(((p.topic, p.id), until) for p in offsets)
+        self._greeters_turn, until = 0.0, time.monotonic() + _GREETING
+        self._newcomers.update(((p.topic, p.id), until) for p in offsets)
 
-    def _end_greetings(self, greeter: Fetcher, now: float) -> None:
-        if next(iter(self._greeted_until.values())) <= now:
-            self._greeted_until = {k: at for k, at in self._greeted_until.items() if at > now}
-            greeter.unassign(greeter.assigned - self._greeted_until.keys())
+    def _update_greeter(self, greeter: Fetcher, now: float) -> None:
+        if self._newcomers and next(iter(self._newcomers.values())) <= now:
+            self._newcomers = {key: until for key, until in self._newcomers.items() if until > now}
+        # A main fetcher with a backlog never waits, so greeting would only fetch things twice.
+        wanted = self._newcomers.keys() if self._backlog.is_calm(now) else set[Key]()
+        greeter.unassign(greeter.assigned - wanted)
+        if cursors := [self._cursors[key] for key in wanted - greeter.assigned]:
+            greeter.assign({cursor.partition: cursor.offset for cursor in cursors})
 
     def _note_abandoned_topics(self) -> None:
         if not self._fetchers:
@@ -132,11 +141,14 @@ class KafkaReader(Reader[Message]):
     def _begin_renewal(self) -> None:
         # In the background, since with `oauth_cb` making a client takes a second.
         self._renew_at = math.inf
-        self._successors = self._successors or in_background(
-            lambda: (Fetcher(self._settings, {}), Fetcher(self._settings, _GREETER))
-        )
+        if self._successors is None:
+            self._short_waits = self._backlog.needs_short_waits(
+                time.monotonic(), len(self._cursors)
+            )
+            roles = (_SHORT_WAITS if self._short_waits else {}, _GREETER)
+            self._successors = in_background(lambda: [Fetcher(self._settings, r) for r in roles])
 
-    def _finish_renewal(self, successors: Future[tuple[Fetcher, Fetcher]], timeout: float) -> None:
+    def _finish_renewal(self, successors: Future[list[Fetcher]], timeout: float) -> None:
         if not wait([successors], timeout).done:
             return
         self._successors = None
@@ -145,11 +157,15 @@ class KafkaReader(Reader[Message]):
             return
         former, self._fetchers = self._fetchers, successors.result()
         in_background(lambda: _close_all(former))
-        self._topic_ids, self._greeted_until, self._renew_at = {}, {}, math.inf
+        self._topic_ids, self._newcomers, self._renew_at = {}, {}, math.inf
+        self._backlog.expect(time.monotonic())
         self._start({cursor.partition: cursor.offset for cursor in self._cursors.values()})
 
     def _sort_out(self, messages: list[Message], fetcher: Fetcher) -> list[Item]:
         runs, notices = split(messages)
+        if self._newcomers and fetcher is self._fetchers[0]:
+            for key in (*runs, *((notice.topic(), notice.partition()) for notice in notices)):
+                self._newcomers.pop(key, None)
         items: list[Item] = []
         count = total = 0
         for key, records in runs.items():

@@ -6,9 +6,12 @@ from typing import Any
 from confluent_kafka import Message
 
 from discovery.model.record import header_pairs
+from discovery.waiting import JITTER
 
 Key = tuple[str | None, int | None]
 """A topic and a partition id."""
+
+_SAMPLE_FROM, _STRIDE = 128, 13
 
 
 def split(messages: list[Message]) -> tuple[dict[Key, list[Any]], list[Message]]:
@@ -23,9 +26,11 @@ def split(messages: list[Message]) -> tuple[dict[Key, list[Any]], list[Message]]
 
 
 def weigh(records: list[Message]) -> int:
-    """The values' bytes, plus keys and headers as if all had the last record's."""
-    last = records[-1]
+    """Estimate the bytes: the values' from a sample, keys and headers from the last record."""
+    last, count = records[-1], len(records)
     extra = len(last.key() or b"")
     if headers := last.headers():
         extra += sum(len(name) + len(value or b"") for name, value in header_pairs(headers))
-    return sum(map(len, records)) + extra * len(records)
+    # A random start, so that no rhythm in the sizes can hide the large records.
+    sample = records if count < _SAMPLE_FROM else records[JITTER.randrange(_STRIDE) :: _STRIDE]
+    return sum(map(len, sample)) * count // len(sample) + extra * count

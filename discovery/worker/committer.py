@@ -11,10 +11,9 @@ from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.model.status import Counters
 from discovery.source import OffsetStore
-from discovery.waiting import Clock
+from discovery.waiting import JITTER, Clock
 from discovery.worker.assignment import Assignment, Holding
 from discovery.worker.claims import Verdict, judge
-from discovery.worker.schedule import JITTER
 
 _UNREADABLE = "not authorized, or otherwise unable, to read the stored commit"
 

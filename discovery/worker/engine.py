@@ -22,7 +22,7 @@ from discovery.worker.control import END_OF_READ, Control
 from discovery.worker.plan import Plan
 from discovery.worker.pump import Pump
 
-_MOST_PER_READ = 1000
+_MOST_PER_READ = 5000  # Each hand-over between threads costs as much as some hundred records.
 
 
 class Engine(Generic[R]):

@@ -1,15 +1,12 @@
 """Chores that share one thread, each on its own timer."""
 
 import math
-import random
 from collections.abc import Callable
 
 import tenacity
 
 from discovery.model.errors import TransientError
-from discovery.waiting import RETRY, Bell, Clock, cpu_time
-
-JITTER = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
+from discovery.waiting import JITTER, RETRY, Bell, Clock, cpu_time
 
 
 class Chore:

@@ -26,9 +26,9 @@ from discovery import (
 )
 from discovery.channel import Lane
 from discovery.testing import MemoryCluster
+from discovery.waiting import JITTER
 from discovery.worker import committer, starts
 from discovery.worker.claims import Verdict
-from discovery.worker.schedule import JITTER
 from tests.support import FakeClock
 from tests.worker.stepping import Stepped
 

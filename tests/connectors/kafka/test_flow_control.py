@@ -146,3 +146,16 @@ def test_a_record_larger_than_a_fetch_and_the_channel_gets_through(kafka, name):
     assert producer.flush(60) == 0
     with Application(source_for(kafka), Topics.named(name), tuning=Tuning(channel_bytes=MB)) as app:
         app.until(lambda: list(map(len, app.values)) == sizes)
+
+
+def test_a_backlog_among_idle_partitions_is_read_whole_across_the_change_of_fetchers(kafka, name):
+    kafka.create_topic(name, 60)
+    kafka.produce(name, ["x" * 100] * 200_000)
+    with Worker(source_for(kafka), Topics.named(name), ALONE) as worker:
+        offsets = []
+        while len(offsets) < 200_000:
+            batch = worker.poll(30)
+            offsets += [record.offset() for record in batch]
+            batch.ack()
+        assert worker._engine.connection.reader._short_waits
+    assert offsets == list(range(200_000))
