@@ -29,6 +29,7 @@ def steady(cluster, arguments) -> None:
                     stamper.send(topic, "steady", number % 6)
                     time.sleep(0.001)
                 stamper.send(topic, "end")
+                stamper.flush()
                 running.wait_for("end")
                 delays[contender.label] += running.delays("steady") if turn else []
     table(

@@ -1,6 +1,7 @@
 """`consume`: a worker that prints what it reads."""
 
 import atexit
+import gc
 import signal
 import sys
 from types import FrameType
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from discovery import DiscoveryError, Worker
+from discovery import DiscoveryError, Tuning, Worker
 from discovery.cli import formats
 from discovery.cli.options import WorkerOptions
 from discovery.cli.output import when_pipe_closes, write
@@ -38,6 +39,8 @@ def command(
         _end_blocked_write()
 
     when_pipe_closes(worker.stop)
+    # Records form no cycles, and scanning those that wait in the channel is costly.
+    gc.set_threshold(4 * Tuning().channel_records)
     with stopping_on_signals(stop), worker:
         _print_all(worker, format_batch, bounded and not options.quiet and sys.stderr.isatty())
         cut_short = bounded and signalled
