@@ -84,7 +84,12 @@ class Stamper:
     """Writes records from which a reader can tell their delay."""
 
     def __init__(self, cluster: Cluster) -> None:
-        settings = {"linger.ms": 0, "retry.backoff.ms": 5, "socket.nagle.disable": True}
+        settings = {
+            "linger.ms": 0,
+            "retry.backoff.ms": 5,
+            "socket.nagle.disable": True,
+            "log_level": 0,
+        }
         self._producer = Producer(cluster.config | settings | {"allow.auto.create.topics": False})
 
     def await_partition(self, topic: str, partition: int = 0) -> None:

@@ -102,13 +102,28 @@ def growth(cluster, arguments) -> None:
                 reader.wait_for("ready")
             time.sleep(2)
             found = [growing.trials(kind, trials, rest) for kind in ("topic", "partition")]
-            stalls = growing.stalls(max(1, trials // 3))
+            # Reads only the steady topic, to show how much of a stall is the broker's own.
+            steady = dict([next(iter(job["partitions"].items()))])
+            witness = stack.enter_context(who.BARE.start(**job | {"partitions": steady}))
+            witness.wait_for("ready")
+            stalls = growing.stalls(max(1, trials // 2))
+            floor = max(witness.delays("steady"))
         for contender, topic, partition, stall in zip(contenders, *found, stalls, strict=True):
             summaries = _summary(topic), _summary(partition)
-            rows.append([contender.label, f"{followed:,}", trials, *summaries, ms(stall)])
+            rows.append(
+                [contender.label, f"{followed:,}", trials, *summaries, ms(stall), ms(floor)]
+            )
     table(
         "Creation to first record, median / worst ms",
-        ["Reader", "Topics followed", "Trials", "New topic", "New partition", "Worst stall ms"],
+        [
+            "Reader",
+            "Topics followed",
+            "Trials",
+            "New topic",
+            "New partition",
+            "Worst stall",
+            "Bare loop's",
+        ],
         rows,
     )
 
