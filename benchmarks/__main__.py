@@ -14,7 +14,9 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
         throughput.peers,
+        throughput.limit,
         throughput.interfaces,
+        throughput.threads,
         throughput.sizes,
         command.pipes,
         latency.steady,

@@ -53,6 +53,9 @@ class Reader(ABC, Generic[R]):
     def read(self, limit: int, timeout: float) -> Iterable[Fetched[R] | OutOfRange | Unavailable]:
         """Give at most `limit` records, waiting up to `timeout` seconds if there are none."""
 
+    def favour_breadth(self) -> None:
+        """Prefer a little of many partitions, as they are handled side by side. From any thread."""
+
     def close(self) -> None:
         pass
 

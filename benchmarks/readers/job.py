@@ -23,6 +23,8 @@ class Job(SimpleNamespace):
     hints: dict | None = None
     http_port = 0
     threads = 1
+    nap = 0.0
+    """How long a handler sleeps for 1,000 records."""
 
     def kafka_settings(self) -> dict:
         settings = {"bootstrap.servers": self.servers, "group.id": self.group, "log_level": 0}

@@ -51,14 +51,14 @@ def run(job, sink):
 
 
 def sleeping(job, sink):
-    """A handler that waits 10 ms a batch, as for a database."""
+    """A handler that waits, as for a database."""
     import threading
     import time
 
     lock = threading.Lock()
 
     def handle(batch):
-        time.sleep(0.01 * len(batch) / 1000)
+        time.sleep(job.nap * len(batch) / 1000)
         with lock:
             sink([record.value() for record in batch])
 

@@ -118,19 +118,51 @@ def _interfaces(cluster, arguments, port: int) -> None:
     on = Contender(
         "info file, and metrics fetched each second", "ours.scraped", {"http_port": port}
     )
-    one, eight = (
-        Contender(f"`run(threads={n})`, 10 ms a batch", "ours.sleeping", {"threads": n} | count)
-        for n, count in ((1, {"records": 300_000}), (8, {"records": 1_500_000}))
-    )
     rows = []
     with SMALL.written(cluster) as job:
         race = Race(cluster, job, [*ways[:2], plain, *ways[2:]], arguments.runs)
         rows += [_versus(race, way, plain) for way in ways]
         threading.Thread(target=_scrape, args=[port], daemon=True).start()
         rows.append(_versus(Race(cluster, job, [off, on], 3 * arguments.runs), on, off))
-    with Backlog("", 3_000_000, text(100), partitions=16).written(cluster) as job:
-        rows.append(_versus(Race(cluster, job, [one, eight], arguments.runs), eight, one))
     table("Ways of taking batches", ["Way", "1,000 records/s", "Ratio", "To"], rows)
+
+
+def threads(cluster, arguments) -> None:
+    rows = []
+    for label, batch_bytes in (("16 KB", 2**14), ("1 MB", 10**6)):
+        backlog = Backlog(label, 2_400_000, text(100), 1, 16, {"batch.size": batch_bytes})
+        with backlog.written(cluster) as job:
+            for nap, records in ((0.01, 100_000), (0.1, 20_000)):
+                one, eight = (
+                    Contender(f"{n}", "ours.sleeping", {"threads": n, "nap": nap, "records": count})
+                    for n, count in ((1, records), (8, 16 * records))
+                )
+                race = Race(cluster, job, [one, eight], max(1, arguments.runs // 2))
+                rows.append([label, f"{nap * 1000:.0f} ms", race.ratio(eight, one) + "x"])
+    table(
+        "Eight threads against one, on 16 partitions of 100 B records",
+        ["The producer's batches", "Sleep for 1,000 records", "Speed-up"],
+        rows,
+    )
+
+
+def limit(cluster, arguments) -> None:
+    """The closest race, over more rounds, since it is also the noisiest."""
+    with SMALL.written(cluster) as job:
+        race = Race(cluster, job, [BARE, OURS, BARE_LEAN], 3 * arguments.runs)
+    table(
+        "Throughput beside the limit",
+        ["Reader", "Median, 1,000 records/s", "Slowest to fastest", "Ours is"],
+        (
+            [
+                one.label,
+                thousands(race.rate(one)),
+                " to ".join(thousands(end(race.rates[one.label])) for end in (min, max)),
+                race.ratio(OURS, one) + "x",
+            ]
+            for one in (BARE_LEAN, BARE, OURS)
+        ),
+    )
 
 
 def sizes(cluster, arguments) -> None:

@@ -50,7 +50,7 @@ class KafkaReader(Reader[Message]):
 
     A Consumer never forgets a topic: it goes silent on a recreated one, and asks for a deleted
     one every second. Both fetchers are then replaced, and resume from the positions kept here.
-    That is also the only way to shorten the main fetcher's waits while it has a backlog.
+    That is also the only way to change the main fetcher's settings.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -62,7 +62,8 @@ class KafkaReader(Reader[Message]):
         self._newcomers: dict[Key, float] = {}  # Until when each is greeted, soonest first.
         self._greeters_turn = self._renew_at = 0.0
         self._backlog = Backlog()
-        self._short_waits = False
+        self._breadth: dict[str, int] = {}
+        self._role: dict[str, int] = {}  # What is special about the main fetcher.
         self._most_per_read = 8  # About `_READ_BYTES`, if records are as large as the last ones.
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
@@ -84,8 +85,7 @@ class KafkaReader(Reader[Message]):
 
     def read(self, limit: int, timeout: float) -> list[Item]:
         now = time.monotonic()
-        short_waits = self._backlog.needs_short_waits(now, len(self._cursors))
-        if now >= self._renew_at or short_waits != self._short_waits:
+        if now >= self._renew_at or self._role_for(now) != self._role:
             self._begin_renewal()
         if self._successors:
             self._finish_renewal(self._successors, 0 if self._fetchers else timeout)
@@ -104,6 +104,11 @@ class KafkaReader(Reader[Message]):
         if len(messages) == limit:
             self._backlog.note_full_read(now)
         return self._sort_out(messages, main) if messages else []
+
+    def favour_breadth(self) -> None:
+        # By default a few partitions' megabytes would fill the channel, and leave threads idle.
+        key = "max.partition.fetch.bytes"
+        self._breadth = {key: self._settings.get(key, 2**17)}
 
     def close(self) -> None:
         _close_all(self._fetchers)
@@ -138,14 +143,16 @@ class KafkaReader(Reader[Message]):
             patience = _FORGET_AFTER if abandoned < _MOST_ABANDONED else 1
             self._renew_at = min(self._renew_at, time.monotonic() + patience)
 
+    def _role_for(self, now: float) -> dict[str, int]:
+        hurried = self._backlog.needs_short_waits(now, len(self._cursors))
+        return self._breadth | _SHORT_WAITS if hurried else self._breadth
+
     def _begin_renewal(self) -> None:
         # In the background, since with `oauth_cb` making a client takes a second.
         self._renew_at = math.inf
         if self._successors is None:
-            self._short_waits = self._backlog.needs_short_waits(
-                time.monotonic(), len(self._cursors)
-            )
-            roles = (_SHORT_WAITS if self._short_waits else {}, _GREETER)
+            self._role = self._role_for(time.monotonic())
+            roles = (self._role, _GREETER)
             self._successors = in_background(lambda: [Fetcher(self._settings, r) for r in roles])
 
     def _finish_renewal(self, successors: Future[list[Fetcher]], timeout: float) -> None:

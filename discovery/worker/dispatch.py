@@ -41,6 +41,8 @@ class Dispatch(ABC, Generic[R]):
             raise ConfigError("retry must be a tenacity.Retrying(...), also for async handlers")
         if dead_letter_topic is not None:
             _check_dead_letter_topic(engine, dead_letter_topic)
+        if slots > 1:
+            engine.connection.reader.favour_breadth()
         self._engine = engine
         self._bell = engine.channel.bell
         self._handler = handler

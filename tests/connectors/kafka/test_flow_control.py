@@ -157,5 +157,5 @@ def test_a_backlog_among_idle_partitions_is_read_whole_across_the_change_of_fetc
             batch = worker.poll(30)
             offsets += [record.offset() for record in batch]
             batch.ack()
-        assert worker._engine.connection.reader._short_waits
+        assert worker._engine.connection.reader._role
     assert offsets == list(range(200_000))
