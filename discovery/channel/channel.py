@@ -39,6 +39,8 @@ class Channel(Generic[R]):
         """Rings when there may be something to take."""
         self.changed: SimpleQueue[Lane[R]] = SimpleQueue()
         """Lanes whose `wants_records` may have changed, for the reader to follow."""
+        self.crowded = False
+        """Whether a taker is idle because all that waits is for busy lanes."""
         self._batch_size, self._batch_bytes = batch_size, byte_capacity // _BATCHES_BY_SIZE
         self._lock = threading.Lock()
         self._room = Bell()
@@ -95,7 +97,9 @@ class Channel(Generic[R]):
                     break
             else:
                 self._take_attempts += 1
+                self.crowded = exclusive and bool(self._turns)
                 return None
+            self.crowded = False
             parcel = lane.waiting[0]
             parcel.fresh = False
             if receipts is not None:
@@ -200,11 +204,12 @@ class Channel(Generic[R]):
         with self._lock:
             lanes = [lane for lane in self._turns if lane.can_be_refetched]
             backlogged = [lane for lane in lanes if len(lane.waiting) > 1]
-            for lane in sorted(backlogged, key=lambda lane: -len(lane.waiting)):
+            for lane in backlogged:
                 lane.shed = True
-                for keep in reversed(range(1, len(lane.waiting))):
-                    if self._fill() <= _SHED_TO:
-                        break
+            for keep in reversed(range(1, max((len(b.waiting) for b in backlogged), default=0))):
+                if self._fill() <= _SHED_TO:
+                    break
+                for lane in backlogged:
                     self._trim(lane, keep)
             return backlogged
 

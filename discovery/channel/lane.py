@@ -71,6 +71,8 @@ class Lane(Generic[R]):
         self.next_offset = offset
         """Where fetching goes on."""
         self.end = end
+        self.known_end: int | None = None
+        """The end of the log, when last looked up."""
         self.waiting: deque[Parcel[R]] = deque()
         self.taken: list[Parcel[R]] = []
         self.gated_at: int | None = None
@@ -106,6 +108,10 @@ class Lane(Generic[R]):
     @property
     def can_be_refetched(self) -> bool:
         return not (self.retired or self.stuck)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.next_offset < (self.end or self.known_end or 0)
 
     @property
     def at_end(self) -> bool:

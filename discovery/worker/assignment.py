@@ -30,17 +30,16 @@ class Holding(Generic[R]):
     """What the store holds, as far as this worker knows."""
     saved: int
     """The position that a restart would resume from."""
-    known_end: int | None = None
 
     @property
     def unread(self) -> range:
-        return range(self.lane.next_offset, self.known_end or 0)
+        return range(self.lane.next_offset, self.lane.known_end or 0)
 
     @property
     def awaits_application(self) -> bool:
         lane = self.lane
         # A gated lane is not even fetched until the application takes something.
-        gated = lane.gated_at is not None and lane.gated_at < (self.known_end or lane.end or 0)
+        gated = lane.gated_at is not None and lane.gated_at < (lane.known_end or lane.end or 0)
         return not lane.paused and bool(lane.waiting or lane.taken or gated)
 
 

@@ -196,7 +196,7 @@ class Control(Generic[R]):
                 ends = {}
             self.assignment.note_answers(present, ends, self._clock())
             for partition, end in ends.items():
-                held[partition].known_end = end
+                held[partition].lane.known_end = end
         return self._plan.tuning.lag_interval
 
     def _report_contact(self) -> None:

@@ -116,9 +116,7 @@ class Engine(Generic[R]):
                 lane.partition,
                 positions[lane],
                 committed=stored.offset if (stored := holding.stored) else None,
-                end=lane.end
-                if holding.known_end is None
-                else max(holding.known_end, lane.next_offset),
+                end=lane.end if lane.known_end is None else max(lane.known_end, lane.next_offset),
                 paused=lane.paused,
                 awaits_application=holding.awaits_application,
             )

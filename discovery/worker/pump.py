@@ -100,8 +100,9 @@ class Pump(Generic[R]):
                 self._mark_unreadable(item)
 
     def _put(self, timeout: float) -> None:
+        hurried = self._channel.crowded and self._full_since is None  # Worth a look before waiting.
         try:
-            with self._channel.putting(keep_alive=timeout) as staged:
+            with self._channel.putting(0 if hurried else timeout) as staged:
                 staged += self._staged
         except ChannelFullError:
             self._relieve()
@@ -122,8 +123,9 @@ class Pump(Generic[R]):
         now = self._clock()
         if self._full_since is None:
             self._full_since = now
-        if now - self._full_since >= _PATIENCE and any(
-            not lane.waiting for lane in self._fetching.values()
+        empty = [lane for lane in self._fetching.values() if not lane.waiting]
+        if (empty and now - self._full_since >= _PATIENCE) or (
+            self._channel.crowded and any(lane.is_behind for lane in empty)
         ):
             self._stop_fetching(self._channel.shed())
 

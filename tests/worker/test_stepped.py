@@ -481,3 +481,19 @@ def test_rounds_stretch_with_the_cost_of_listing(cluster, worker):
     reader = worker(source=Costly(cluster, "g"))
     reader.read(25)
     assert (reader.engine.control.counters.rounds - 2) * 0.05 <= 0.02 * 25
+
+
+def test_idle_handlers_get_the_partitions_that_wait_behind_a_long_run(cluster, worker):
+    cluster.produce("a", ["x"] * 1000)
+    reader = worker(tuning=Tuning(batch_size=10, channel_records=100))
+    reader.take()
+    for _ in range(10):
+        reader.step()
+    cluster.produce("a", ["y"] * 1000, 1)
+    reader.clock.advance(1)
+    reader.engine.control.step()
+    assert reader.engine.take(exclusive=True) is None
+    reader.engine.pump._full_since = None  # So that only the idle handler can be the reason.
+    for _ in range(3):
+        reader.step()
+    assert reader.engine.take(exclusive=True).partition == A1
