@@ -101,7 +101,7 @@ class KafkaReader(Reader[Message]):
             if messages := greeter.consume(limit, 0):
                 return self._sort_out(messages, greeter)
         messages = main.consume(limit, min(timeout, _SHARED_WAIT) if self._newcomers else timeout)
-        if len(messages) == limit:
+        if len(messages) == limit and not messages[-1].error():  # Not a run of partition ends.
             self._backlog.note_full_read(now)
         return self._sort_out(messages, main) if messages else []
 
