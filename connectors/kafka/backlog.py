@@ -18,19 +18,21 @@ class Backlog:
         """A new fetcher has had no time to show one."""
         self._calm_at = now + _CALM_AFTER
 
-    def note_full_read(self, now: float) -> None:
+    def note_full_read(self, now: float, partitions: int) -> None:
         self._full_reads = self._full_reads + 1 if now < self._calm_at + _LONGEST_GAP else 1
         self._calm_at = now + _CALM_AFTER
-        if self._full_reads >= _FULL_READS:
+        # Partitions rest and resume all the time in a backlog, so their number only begins it.
+        many = partitions >= _MANY_PARTITIONS or self.needs_short_waits(now)
+        if many and self._full_reads >= _FULL_READS:
             self._deep_at = now
 
     def is_calm(self, now: float) -> bool:
         return now >= self._calm_at
 
-    def needs_short_waits(self, now: float, partitions: int) -> bool:
+    def needs_short_waits(self, now: float) -> bool:
         """Whether idle fetches would stall it.
 
         The client checks its queue once for each partition. If the queue drains meanwhile, it
         fetches only the later partitions, and if those are idle the others sit out the whole wait.
         """
-        return partitions >= _MANY_PARTITIONS and now - self._deep_at < _HURRY_FOR
+        return now - self._deep_at < _HURRY_FOR

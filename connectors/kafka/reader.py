@@ -61,6 +61,7 @@ class KafkaReader(Reader[Message]):
         self._topic_ids: dict[str, str | None] = {}  # Of the topics that the fetchers have met.
         self._newcomers: dict[Key, float] = {}  # Until when each is greeted, soonest first.
         self._greeters_turn = self._renew_at = 0.0
+        self._spoiled: set[Key] = set()
         self._backlog = Backlog()
         self._breadth: dict[str, int] = {}
         self._role: dict[str, int] = {}  # What is special about the main fetcher.
@@ -69,8 +70,7 @@ class KafkaReader(Reader[Message]):
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self._cursors.update(((p.topic, p.id), _Cursor(p, at)) for p, at in offsets.items())
         known = self._topic_ids
-        if any(partition.is_other_than(known.get(partition.topic)) for partition in offsets):
-            self._begin_renewal()
+        self._spoil([p for p in offsets if p.is_other_than(known.get(p.topic))])
         self._start(offsets)
         self._note_abandoned_topics()
 
@@ -102,7 +102,7 @@ class KafkaReader(Reader[Message]):
                 return self._sort_out(messages, greeter)
         messages = main.consume(limit, min(timeout, _SHARED_WAIT) if self._newcomers else timeout)
         if len(messages) == limit and not messages[-1].error():  # Not a run of partition ends.
-            self._backlog.note_full_read(now)
+            self._backlog.note_full_read(now, len(self._cursors))
         return self._sort_out(messages, main) if messages else []
 
     def favour_breadth(self) -> None:
@@ -117,8 +117,9 @@ class KafkaReader(Reader[Message]):
                 _close_all(self._successors.result())
 
     def _start(self, offsets: Mapping[Partition, int]) -> None:
-        if not (offsets and self._fetchers) or self._successors:
-            return  # The successors will start every cursor.
+        offsets = {p: at for p, at in offsets.items() if (p.topic, p.id) not in self._spoiled}
+        if not (offsets and self._fetchers):
+            return
         self._fetchers[0].assign(offsets)
         self._topic_ids.update((p.topic, p.topic_id) for p in offsets)
         self._greeters_turn, until = 0.0, time.monotonic() + _GREETING
@@ -143,8 +144,14 @@ class KafkaReader(Reader[Message]):
             patience = _FORGET_AFTER if abandoned < _MOST_ABANDONED else 1
             self._renew_at = min(self._renew_at, time.monotonic() + patience)
 
+    def _spoil(self, partitions: Collection[Partition]) -> None:
+        """Leave these to the successors."""
+        if partitions:
+            self._spoiled.update((partition.topic, partition.id) for partition in partitions)
+            self._begin_renewal()
+
     def _role_for(self, now: float) -> dict[str, int]:
-        hurried = self._backlog.needs_short_waits(now, len(self._cursors))
+        hurried = self._backlog.needs_short_waits(now)
         return self._breadth | _SHORT_WAITS if hurried else self._breadth
 
     def _begin_renewal(self) -> None:
@@ -165,6 +172,7 @@ class KafkaReader(Reader[Message]):
         former, self._fetchers = self._fetchers, successors.result()
         in_background(lambda: _close_all(former))
         self._topic_ids, self._newcomers, self._renew_at = {}, {}, math.inf
+        self._spoiled.clear()
         self._backlog.expect(time.monotonic())
         self._start({cursor.partition: cursor.offset for cursor in self._cursors.values()})
 
@@ -211,7 +219,7 @@ class KafkaReader(Reader[Message]):
             text = error.str().lower()
             if "truncation" in text or ("out of range" in text and offset == cursor.offset):
                 self.unassign([partition])
-                self._begin_renewal()  # The other fetcher's copy of the error outlives an unassign.
+                self._spoil([partition])  # The other fetcher's error would outlive an unassign.
                 return OutOfRange(partition, cursor.offset)
             fetcher.unassign([key])
             fetcher.assign({partition: cursor.offset})

@@ -46,6 +46,7 @@ class Channel(Generic[R]):
         self._room = Bell()
         self._turns: OrderedDict[Lane[R], None] = OrderedDict()
         self._notices: deque[Notice] = deque()
+        self._paused: list[Lane[R]] = []  # Those with records that cannot be dropped to make room.
         self._outbox: list[Parcel[R]] = []
         self._held = self._held_bytes = self._in_flight = self._size = self._turned_away = 0
         self._put_attempts = self._put_successes = self._take_attempts = self._take_successes = 0
@@ -93,7 +94,7 @@ class Channel(Generic[R]):
                 return notice
             for lane in self._turns:
                 busy = exclusive and (lane.taken or lane.partition.topic == except_topic)
-                if lane.waiting and not busy:
+                if lane.waiting and not busy and not (lane.previous and lane.has_earlier_waiting):
                     break
             else:
                 self._take_attempts += 1
@@ -184,6 +185,8 @@ class Channel(Generic[R]):
             lane.paused = paused
             if paused:
                 self._turns.pop(lane, None)
+                if not lane.can_be_refetched:
+                    self._paused = [old for old in (*self._paused, lane) if not old.drained]
             elif lane.waiting:
                 self._turns[lane] = None
             self.changed.put(lane)
@@ -258,9 +261,13 @@ class Channel(Generic[R]):
 
     def _fits(self, count: int) -> bool:
         # The bytes may overshoot by one put, or a record larger than the budget could never pass.
-        return not count or (
+        if not count or (
             self._held + count <= self.capacity and self._held_bytes < self.byte_capacity
-        )
+        ):
+            return True
+        # So may the records, or a deleted topic that is paused could hold up all the others.
+        idle = not (self._turns or self._in_flight or self._outbox)
+        return idle and any(lane.paused and lane.waiting for lane in self._paused)
 
     def _fill(self) -> float:
         return max(self._held / self.capacity, self._held_bytes / self.byte_capacity)

@@ -103,7 +103,13 @@ class Lane(Generic[R]):
 
     @property
     def drained(self) -> bool:
-        return not (self.waiting or self.taken)
+        return not (self.waiting or self.taken) and (not self.previous or self.previous.drained)
+
+    @property
+    def has_earlier_waiting(self) -> bool:
+        """Whether batches from before a gap were rolled back, and so come first."""
+        before = self.previous
+        return before is not None and (bool(before.waiting) or before.has_earlier_waiting)
 
     @property
     def can_be_refetched(self) -> bool:

@@ -436,6 +436,37 @@ class TestBatchesInHand:
         reader.read(2)
         assert cluster.committed("g")["a", 0] == 6
 
+    def test_batches_keep_their_order_and_hold_the_commit_across_two_gaps(self, cluster, worker):
+        reader = worker(on_data_loss="continue", tuning=SINGLY)
+        early = [reader.take(), reader.take()]
+        reader.read()
+        for end in (6, 9):
+            cluster.produce("a", [*"xxx"])
+            cluster.delete_records("a", 0, before=end - 1)
+            assert reader.read(3) == ["x"]
+        assert cluster.committed("g")["a", 0] == 0
+        cluster.produce("a", ["last"])
+        for batch in [*early, reader.take()]:
+            batch.rollback()
+        assert reader.read() == ["0", "1", "last"]
+
+    def test_a_deleted_topic_that_is_paused_holds_up_no_other(self, cluster, worker):
+        cluster.produce("a", ["x"] * 97)
+        reader = worker(tuning=Tuning(channel_records=100))
+        reader.take().rollback()
+        for _ in range(10):
+            reader.step()
+        cluster.delete_topic("a")
+        for _ in range(20):
+            reader.clock.advance(1)
+            reader.step()
+        reader.engine.control.assignment.set_paused(["a"], True)
+        cluster.create_topic("b")
+        cluster.produce("b", ["b"] * 200)
+        assert reader.read(3) == ["b"] * 200
+        reader.engine.control.assignment.set_paused(["a"], False)
+        assert len(reader.read()) == 100
+
     def test_a_topic_that_returns_waits_for_its_earlier_batches(self, cluster, worker):
         reader = worker()
         batch = reader.take()
