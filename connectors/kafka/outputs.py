@@ -1,7 +1,7 @@
 """Writing the records that batches send."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -106,7 +106,7 @@ class Outputs:
 
     def close(self) -> None:
         if self._producer is not None:
-            with suppress(KafkaException):  # A fenced producer says so again.
+            with suppress(KafkaException), _unmasking():  # A fenced producer says so again.
                 self._producer.purge(blocking=False)
                 self._producer.poll(0)
         self._producer = None
@@ -122,9 +122,24 @@ class Outputs:
 
     def _drain(self) -> None:
         producer = self.producer
-        while (before := len(producer)) and (left := producer.flush(TIMEOUT)):
-            if left >= before:
-                raise TransientError(f"{left} sent records are not acknowledged yet")
+        with _unmasking():
+            while (before := len(producer)) and (left := producer.flush(TIMEOUT)):
+                if left >= before:
+                    raise TransientError(f"{left} sent records are not acknowledged yet")
+
+
+@contextmanager
+def _unmasking() -> Iterator[None]:
+    """The client runs further callbacks after a fatal error, which wraps it in `SystemError`s."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KafkaException):
+            raise cause from None
+        raise
 
 
 def _classify(topic: str, error: KafkaError) -> Exception:

@@ -12,8 +12,8 @@ from discovery.testing.contract import Capability
 from tests.testing import test_memory_contract as memory
 
 class Skipping(MemorySource):
-    def offset_after(self, record):
-        return record.offset() + (2 if record.offset() == 999 else 1)
+    def read(self, *where):
+        return [record for record in super().read(*where) if record.offset() != 1000]
 
 class TestBroken(memory.TestMemorySource):
     lacks = [Capability.TIMESTAMPS]
