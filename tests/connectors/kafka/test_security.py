@@ -68,7 +68,10 @@ MISTAKES = {
     "certificate": (trusting_another, "certificate verify failed"),
     "plaintext to tls": (lambda c, _: at("SSL", c), "security.protocol=PLAINTEXT"),
     "plaintext to sasl": (lambda c, _: at("SASL_PLAINTEXT", c), "security.protocol=PLAINTEXT"),
-    "tls to plaintext": (lambda c, _: c.ssl_config() | c.config, "SSL handshake failed"),
+    "tls to plaintext": (
+        lambda c, _: c.ssl_config() | c.config,
+        "SSL (handshake failed|connection closed by peer).*security.protocol",
+    ),
     "sasl to plaintext": (lambda c, _: c.sasl_config() | c.config, "mechanism handshake failed"),
     "sasl to tls": (lambda c, _: c.sasl_config() | at("SSL", c), "protocol=SASL_PLAINTEXT"),
 }
