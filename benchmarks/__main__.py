@@ -9,6 +9,7 @@ from confluent_kafka import __version__ as confluent_version
 
 from benchmarks.scenarios import command, discovery, footprint, latency, listing, throughput
 from tests.brokers import start_cluster
+from tests.brokers.settings import STOCK_JVM
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -49,5 +50,5 @@ with tempfile.TemporaryDirectory() as run_dir:
     for name in arguments.scenarios or SCENARIOS:
         # A broker each, so that none pays for another's topics. Kafka's own default delay.
         settings = {"group.initial.rebalance.delay.ms": 3000, "log.segment.delete.delay.ms": 0}
-        with start_cluster(settings=settings) as cluster:
+        with start_cluster(settings=settings, jvm_options=STOCK_JVM) as cluster:
             SCENARIOS[name](cluster, arguments)

@@ -1,5 +1,7 @@
 """aiokafka and the frameworks. They run in an environment of their own."""
 
+import os
+
 from benchmarks.readers.job import until_sigterm
 
 _TUNED = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
@@ -44,6 +46,7 @@ def quix(job, sink):
         auto_offset_reset="earliest",
         consumer_extra_config=_TUNED if job.tuned else {},
         loglevel="ERROR",
+        state_dir=os.environ["PARTITION_DISCOVERY_RUN_DIR"],  # The benchmark's scratch folder.
     )
     for name in job.partitions:
         topic = app.topic(name, value_deserializer="bytes")

@@ -8,7 +8,7 @@ from signal import Signals
 from pytest_docker.plugin import DockerComposeExecutor
 
 from tests.brokers.backend import Backend
-from tests.brokers.settings import CLUSTER_ID, JVM_OPTIONS, KAFKA_VERSION, Placement, Ports
+from tests.brokers.settings import CLUSTER_ID, KAFKA_VERSION, Placement, Ports
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 CONTAINER_PORTS = {
@@ -22,12 +22,12 @@ BETWEEN_NODES = {"CONTROLLER", "INTERNAL"}
 
 
 class DockerBackend(Backend):
-    def __init__(self, folder: Path, ports: Ports) -> None:
+    def __init__(self, folder: Path, ports: Ports, jvm_options: str) -> None:
         super().__init__(folder, ports)
         variables = {
             "KAFKA_VERSION": KAFKA_VERSION,
             "CLUSTER_ID": CLUSTER_ID,
-            "JVM_OPTIONS": " ".join(JVM_OPTIONS),
+            "JVM_OPTIONS": jvm_options,
             "CONFIG_FOLDER": self.config_folder,
         } | {f"{name}_PORT_{node}": port for node in ports for name, port in ports[node].items()}
         env_file = folder / "compose.env"

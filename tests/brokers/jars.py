@@ -11,7 +11,7 @@ from signal import SIGSTOP, Signals
 from filelock import FileLock
 
 from tests.brokers.backend import Backend
-from tests.brokers.settings import CACHE, CLUSTER_ID, JVM_OPTIONS, KAFKA_VERSION, Placement, Ports
+from tests.brokers.settings import CACHE, CLUSTER_ID, KAFKA_VERSION, Placement, Ports
 
 JARS = CACHE / f"kafka-{KAFKA_VERSION}"
 COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
@@ -21,9 +21,9 @@ WATCHDOG = "trap '' HUP; read _; rm -rf \"$0\"; kill -s KILL 0"
 
 
 class JarBackend(Backend):
-    def __init__(self, folder: Path, ports: Ports) -> None:
+    def __init__(self, folder: Path, ports: Ports, jvm_options: str) -> None:
         super().__init__(folder, ports)
-        self._java = ["java", *JVM_OPTIONS, "-cp", f"{fetch_jars()}/*"]
+        self._java = ["java", *jvm_options.split(), "-cp", f"{fetch_jars()}/*"]
         self._jvms: dict[int, subprocess.Popen] = {}
         self._watchdog = subprocess.Popen(
             ["sh", "-c", WATCHDOG, folder],

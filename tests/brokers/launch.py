@@ -14,7 +14,13 @@ from tests.brokers.containers import DockerBackend
 from tests.brokers.jars import JarBackend
 from tests.brokers.ports import require_free, reserved_port
 from tests.brokers.secured import SecuredCluster, generate_keystore, security_settings
-from tests.brokers.settings import PLAIN_LISTENERS, SECURED_LISTENERS, Settings, node_settings
+from tests.brokers.settings import (
+    PLAIN_LISTENERS,
+    SECURED_LISTENERS,
+    TEST_JVM,
+    Settings,
+    node_settings,
+)
 
 BACKENDS: dict[str, type[Backend]] = {"docker": DockerBackend, "jars": JarBackend}
 
@@ -25,12 +31,15 @@ class NoBackendError(RuntimeError):
 
 @contextmanager
 def start_cluster(
-    nodes: int = 1, settings: Settings | None = None, port: int | None = None
+    nodes: int = 1,
+    settings: Settings | None = None,
+    port: int | None = None,
+    jvm_options: str = TEST_JVM,
 ) -> Iterator[Cluster]:
     """Run one to three plain nodes. `settings` win over ours; `port` is the first node's."""
     if nodes not in (1, 2, 3):
         raise ValueError(f"A cluster has one to three nodes, not {nodes}")
-    with _open_backend(nodes, PLAIN_LISTENERS, port) as backend:
+    with _open_backend(nodes, PLAIN_LISTENERS, port, jvm_options) as backend:
         _configure(backend, settings or {})
         cluster = Cluster(backend)
         cluster.heal()
@@ -50,7 +59,9 @@ def start_secured_cluster(settings: Settings | None = None) -> Iterator[SecuredC
 
 
 @contextmanager
-def _open_backend(nodes: int, listeners: list[str], port: int | None = None) -> Iterator[Backend]:
+def _open_backend(
+    nodes: int, listeners: list[str], port: int | None = None, jvm_options: str = TEST_JVM
+) -> Iterator[Backend]:
     backend_type = _choose_backend()
     with ExitStack() as stack:
         ports = {
@@ -61,7 +72,7 @@ def _open_backend(nodes: int, listeners: list[str], port: int | None = None) -> 
             require_free(port)
             ports[1]["PLAINTEXT"] = port
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="test-kafka-"))
-        yield stack.enter_context(closing(backend_type(Path(folder), ports)))
+        yield stack.enter_context(closing(backend_type(Path(folder), ports, jvm_options)))
 
 
 def _choose_backend() -> type[Backend]:

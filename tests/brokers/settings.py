@@ -8,7 +8,9 @@ KAFKA_VERSION = "4.4.0"
 CLUSTER_ID = "cGFydGl0aW9uLWRpc2NvdQ"
 CACHE = Path.home() / ".cache" / "partition-discovery"
 # A small heap and no optimising compiler: these brokers have to start fast, several at a time.
-JVM_OPTIONS = ["-Xms64m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+TEST_JVM = "-Xms64m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+# The heap and the collector that Kafka's own start script picks.
+STOCK_JVM = "-Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20"
 
 PLAIN_LISTENERS = ["PLAINTEXT", "CONTROLLER", "INTERNAL"]
 SECURED_LISTENERS = [*PLAIN_LISTENERS, "SSL", "SASL_PLAINTEXT"]
