@@ -39,7 +39,7 @@ class OutOfRange:
 
 
 class Reader(ABC, Generic[R]):
-    """Fetches records. Only the worker's reader thread calls it."""
+    """Fetches records. Only the worker's reader thread calls it, but for the two noted methods."""
 
     @abstractmethod
     def assign(self, offsets: Mapping[Partition, int]) -> None:
@@ -52,6 +52,14 @@ class Reader(ABC, Generic[R]):
     @abstractmethod
     def read(self, limit: int, timeout: float) -> Iterable[Fetched[R] | OutOfRange | Unavailable]:
         """Give at most `limit` records, waiting up to `timeout` seconds if there are none."""
+
+    def read_at_hand(self, limit: int) -> Iterable[Fetched[R]]:
+        """A shortcut: like `read`, but only records that are in memory, with no IO or waiting.
+
+        The application's thread calls it, while the reader thread rests. If an exception such as
+        `KeyboardInterrupt` cuts it short, every partition is unassigned and assigned again.
+        """
+        return ()
 
     def favour_breadth(self) -> None:
         """Prefer a little of many partitions, as they are handled side by side. From any thread."""

@@ -96,6 +96,7 @@ class Settings:
         if self.protocol.startswith("SASL_"):
             _check_sasl(config)
         self._config.pop("metadata.broker.list", None)
+        self.has_callbacks = any(config.get(key) for key in (*_FUNCTIONS, "logger"))
         self.group: str | None = self._config.pop("group.id", None)
         if self.group is not None and not (isinstance(self.group, str) and self.group):
             raise ConfigError("group.id must be a name; leave it out to commit nothing")

@@ -7,7 +7,7 @@ from confluent_kafka import Message
 
 from connectors.kafka.discoverer import KafkaPartitionDiscoverer
 from connectors.kafka.offsets import KafkaOffsets
-from connectors.kafka.reader import KafkaReader
+from connectors.kafka.reading.reader import KafkaReader
 from connectors.kafka.settings import Settings
 from connectors.kafka.store import KafkaStore
 from connectors.kafka.transactions import TransactionalStore

@@ -9,8 +9,10 @@ from operator import attrgetter
 from queue import SimpleQueue
 from typing import Generic
 
+from discovery.channel.accounts import Accounts
 from discovery.channel.lane import Lane, Parcel
 from discovery.channel.notices import Notice, pop_ready
+from discovery.channel.packing import Packer
 from discovery.model.errors import ChannelFullError
 from discovery.model.record import R
 from discovery.model.status import ChannelStatus
@@ -33,7 +35,6 @@ class Channel(Generic[R]):
     def __init__(
         self, capacity: int, byte_capacity: int, transaction_capacity: int, batch_size: int
     ) -> None:
-        self.capacity, self.byte_capacity = capacity, byte_capacity
         self.transaction_capacity = transaction_capacity
         self.bell = Bell()
         """Rings when there may be something to take."""
@@ -41,16 +42,15 @@ class Channel(Generic[R]):
         """Lanes whose `wants_records` may have changed, for the reader to follow."""
         self.crowded = False
         """Whether a taker is idle because all that waits is for busy lanes."""
-        self._batch_size, self._batch_bytes = batch_size, byte_capacity // _BATCHES_BY_SIZE
+        self._accounts = Accounts(capacity, byte_capacity)
+        self._packer = Packer[R](self, batch_size, byte_capacity // _BATCHES_BY_SIZE)
         self._lock = threading.Lock()
         self._room = Bell()
         self._turns: OrderedDict[Lane[R], None] = OrderedDict()
         self._notices: deque[Notice] = deque()
         self._paused: list[Lane[R]] = []  # Those with records that cannot be dropped to make room.
         self._outbox: list[Parcel[R]] = []
-        self._held = self._held_bytes = self._in_flight = self._size = self._turned_away = 0
-        self._put_attempts = self._put_successes = self._take_attempts = self._take_successes = 0
-        self._rollbacks = self._finished_bytes = 0
+        self._turned_away = 0
 
     @contextmanager
     def putting(self, keep_alive: float) -> Iterator[list[Delivery[R]]]:
@@ -63,7 +63,7 @@ class Channel(Generic[R]):
             yield staged
         finally:
             count = sum([len(delivery[1]) for delivery in staged])
-            self._put_attempts += count
+            self._accounts.put_attempts += count
         if count > self.transaction_capacity:
             raise ValueError(f"{count} records in a put of at most {self.transaction_capacity}")
         if not self._room.wait_for(lambda: self._fits(count), keep_alive):
@@ -97,7 +97,7 @@ class Channel(Generic[R]):
                 if lane.waiting and not busy and not (lane.previous and lane.has_earlier_waiting):
                     break
             else:
-                self._take_attempts += 1
+                self._accounts.take_attempts += 1
                 self.crowded = exclusive and bool(self._turns)
                 return None
             self.crowded = False
@@ -116,8 +116,8 @@ class Channel(Generic[R]):
                 lane.shed = False
                 self.changed.put(lane)
             count = parcel.length
-            self._take_attempts += count
-            self._in_flight += count
+            self._accounts.take_attempts += count
+            self._accounts.in_flight += count
             return parcel
 
     def finish(self, parcel: Parcel[R]) -> None:
@@ -128,13 +128,13 @@ class Channel(Generic[R]):
             if parcel.outputs:
                 self._outbox.append(parcel)
             else:
-                self._free(parcel)
+                self._accounts.free(parcel)
             parcel.lane.taken.remove(parcel)
             count = parcel.length
-            self._in_flight -= count
-            self._size -= count
-            self._take_successes += count
-            self._finished_bytes += parcel.size
+            self._accounts.in_flight -= count
+            self._accounts.unfinished -= count
+            self._accounts.take_successes += count
+            self._accounts.finished_bytes += parcel.size
         self._room.ring()
         self.bell.ring()
 
@@ -146,13 +146,12 @@ class Channel(Generic[R]):
                 return
             parcel.outputs = []
             if lane.abandoned:
-                self._size -= parcel.length
-                self._free(parcel)
+                self._accounts.write_off(parcel)
             elif not (lane.waiting and lane.waiting[0] is parcel):  # Unless cut short in `take`.
                 insort(lane.waiting, parcel.again(), key=attrgetter("first_offset"))
             lane.taken.remove(parcel)
-            self._in_flight -= parcel.length
-            self._rollbacks += 1
+            self._accounts.in_flight -= parcel.length
+            self._accounts.rollbacks += 1
             if lane.waiting and not lane.paused:
                 self._turns[lane] = None
                 self._turns.move_to_end(lane, last=False)
@@ -193,7 +192,7 @@ class Channel(Generic[R]):
         self.bell.ring()
 
     def rewind(self, lane: Lane[R]) -> None:
-        """Drop a resting lane's queue, to be fetched again. For the reader thread only."""
+        """Drop a resting lane's queue, to be fetched again. For the pump only."""
         with self._lock:
             if lane.can_be_refetched:
                 self._trim(lane, keep=0)
@@ -210,7 +209,7 @@ class Channel(Generic[R]):
             for lane in backlogged:
                 lane.shed = True
             for keep in reversed(range(1, max((len(b.waiting) for b in backlogged), default=0))):
-                if self._fill() <= _SHED_TO:
+                if self._accounts.fill <= _SHED_TO:
                     break
                 for lane in backlogged:
                     self._trim(lane, keep)
@@ -231,7 +230,7 @@ class Channel(Generic[R]):
         with self._lock:
             self._outbox = [parcel for parcel in self._outbox if parcel not in released]
             for parcel in released:
-                self._free(parcel)
+                self._accounts.free(parcel)
         self._room.ring()
 
     @property
@@ -241,81 +240,32 @@ class Channel(Generic[R]):
             if not self._turned_away or self._fits(self._turned_away) or self._turns:
                 return False
             freed_soon = any(parcel.next_offset <= parcel.lane.position for parcel in self._outbox)
-            return self._in_flight > 0 and not freed_soon
+            return self._accounts.in_flight > 0 and not freed_soon
 
     def status(self) -> ChannelStatus:
         with self._lock:
-            return ChannelStatus(
-                capacity=self.capacity,
-                byte_capacity=self.byte_capacity,
-                size=self._size - self._in_flight,
-                in_flight=self._in_flight,
-                held_bytes=self._held_bytes,
-                put_attempts=self._put_attempts,
-                put_successes=self._put_successes,
-                take_attempts=self._take_attempts,
-                take_successes=self._take_successes,
-                rollbacks=self._rollbacks,
-                finished_bytes=self._finished_bytes,
-            )
+            return self._accounts.status()
 
     def _fits(self, count: int) -> bool:
-        # The bytes may overshoot by one put, or a record larger than the budget could never pass.
-        if not count or (
-            self._held + count <= self.capacity and self._held_bytes < self.byte_capacity
-        ):
+        if not count or self._accounts.has_room(count):
             return True
-        # So may the records, or a deleted topic that is paused could hold up all the others.
-        idle = not (self._turns or self._in_flight or self._outbox)
+        # Past the budget, or a deleted topic that is paused could hold up all the others.
+        idle = not (self._turns or self._accounts.in_flight or self._outbox)
         return idle and any(lane.paused and lane.waiting for lane in self._paused)
 
-    def _fill(self) -> float:
-        return max(self._held / self.capacity, self._held_bytes / self.byte_capacity)
-
     def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
-        lane.next_offset = next_offset
+        if records:
+            if not lane.waiting and not lane.paused:
+                self._turns[lane] = None
+            self._packer.pack(lane, records, next_offset, size)
+            self._accounts.admit(len(records), size)
+        lane.next_offset = next_offset  # Last, so that an interruption cannot skip anything.
         lane.unreadable = None
-        if not records:
-            return
-        count, waiting = len(records), lane.waiting
-        self._held += count
-        self._size += count
-        self._held_bytes += size
-        self._put_successes += count
-        if not waiting and not lane.paused:
-            self._turns[lane] = None
-        if count > self._batch_size or size > self._batch_bytes:
-            waiting += self._cut_up(lane, records, next_offset, size)
-        elif (
-            waiting
-            and (last := waiting[-1]).fresh
-            and last.length + count <= self._batch_size
-            and last.size + size <= self._batch_bytes
-        ):
-            last.extend(records, next_offset, size)
-        else:
-            waiting.append(Parcel(self, lane, records, next_offset, size))
-
-    def _cut_up(
-        self, lane: Lane[R], records: list[R], next_offset: int, size: int
-    ) -> Iterator[Parcel[R]]:
-        count = len(records)
-        step = max(1, min(self._batch_size, count * self._batch_bytes // (size or 1)))
-        for start in range(0, count, step):
-            stop = min(start + step, count)
-            after = records[stop].offset() if stop < count else next_offset
-            share = size * stop // count - size * start // count
-            yield Parcel(self, lane, records[start:stop], after, share)
 
     def _trim(self, lane: Lane[R], keep: int, *, fresh_only: bool = True) -> None:
         while len(lane.waiting) > keep and (lane.waiting[-1].fresh or not fresh_only):
             parcel = lane.waiting.pop()
             lane.next_offset = parcel.first_offset
-            self._size -= parcel.length
-            self._free(parcel)
+            self._accounts.write_off(parcel)
         if not lane.waiting:
             self._turns.pop(lane, None)
-
-    def _free(self, parcel: Parcel[R]) -> None:
-        self._held -= parcel.length
-        self._held_bytes -= parcel.size

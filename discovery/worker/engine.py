@@ -102,9 +102,10 @@ class Engine(Generic[R]):
             if self.stopped:
                 return None
             taken = self.channel.take(receipts, exclusive=exclusive, except_topic=except_topic)
-            if not isinstance(taken, Notice):
+            if isinstance(taken, Notice):
+                self._announce(taken)
+            elif taken is not None or not self.pump.relay.accept():
                 return taken
-            self._announce(taken)
 
     def status(self, state: State) -> Status:
         plan, control = self.plan, self.control

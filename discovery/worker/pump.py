@@ -13,8 +13,11 @@ from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import R
 from discovery.source import Fetched, OutOfRange, Reader
 from discovery.waiting import Clock
+from discovery.worker.relay import Relay
 
 _PATIENCE = 0.25  # How long a full channel may keep the lanes with no backlog waiting.
+_BACKLOG = 256  # Records in one read. With fewer, a second hand-over would cost more than it saves.
+_AT_HAND = 2000  # With no hand-over to pay for, shorter reads stay in a faster cache.
 
 
 class Pump(Generic[R]):
@@ -32,6 +35,8 @@ class Pump(Generic[R]):
         self._attention = attention
         self._clock = clock
         self.step_began = math.inf
+        self.relay = Relay(self._move_what_is_at_hand)
+        self._torn = False  # Whether that was cut short, so that records may have been dropped.
         self._fetching: dict[Partition, Lane[R]] = {}
         self._staged: list[Delivery[R]] = []
         self._out_of_range: list[Lane[R]] = []
@@ -40,18 +45,50 @@ class Pump(Generic[R]):
     def step(self, timeout: float) -> None:
         """Read once and put once; each may wait for `timeout` seconds."""
         self.step_began = self._clock()
+        if self._torn:
+            self._start_over()
         self._follow_lanes(0 if self._fetching else timeout)
         if not self._staged:
             self._full_since = None
-            self._read(timeout if self._fetching else 0)
-        if self._staged:
-            self._put(timeout)
-        if self._out_of_range and not self._staged:
+            patience = timeout if self._fetching else 0
+            self._stage(self._reader.read(self._channel.transaction_capacity, patience))
+        count = sum([len(delivery[1]) for delivery in self._staged])
+        hurried = self._channel.crowded and self._full_since is None  # Worth a look before waiting.
+        if self._staged and not self._put(0 if hurried else timeout):
+            self._relieve()
+        elif self._out_of_range:
             for lane in self._out_of_range:
                 lane.stuck = True
                 self._channel.changed.put(lane)
             self._out_of_range.clear()
             self._attention()
+        elif count >= _BACKLOG:
+            self.relay.offer(timeout)
+
+    def _move_what_is_at_hand(self) -> bool:
+        """On the application's thread, where a signal handler may raise at any point."""
+        channel = self._channel
+        if self._torn or self._staged or channel.crowded or not channel.changed.empty():
+            return False
+        self._torn = True
+        try:
+            self._stage(self._reader.read_at_hand(min(_AT_HAND, channel.transaction_capacity)))
+            moved = bool(self._staged) and self._put(0)
+        except BaseException:
+            for lane, *_ in self._staged:
+                channel.rewind(lane)
+            raise
+        self._torn = False
+        return moved
+
+    def _start_over(self) -> None:
+        """Have every lane fetched anew from its own position."""
+        lanes = list(self._fetching.values())
+        self._stop_fetching(lanes)
+        for lane in lanes:
+            self._channel.changed.put(lane)
+        self._torn = False
+        self._attention()
 
     def _follow_lanes(self, timeout: float) -> None:
         if not timeout and self._channel.changed.empty():
@@ -87,8 +124,8 @@ class Pump(Generic[R]):
         except Empty:
             return
 
-    def _read(self, timeout: float) -> None:
-        for item in self._reader.read(self._channel.transaction_capacity, timeout):
+    def _stage(self, items: Iterable[Fetched[R] | OutOfRange | Unavailable]) -> None:
+        for item in items:
             if isinstance(item, Fetched):
                 lane = self._fetching[item.partition]
                 if lane.end is not None and item.next_offset >= lane.end:
@@ -99,19 +136,18 @@ class Pump(Generic[R]):
             else:
                 self._mark_unreadable(item)
 
-    def _put(self, timeout: float) -> None:
-        hurried = self._channel.crowded and self._full_since is None  # Worth a look before waiting.
+    def _put(self, timeout: float) -> bool:
         try:
-            with self._channel.putting(0 if hurried else timeout) as staged:
+            with self._channel.putting(timeout) as staged:
                 staged += self._staged
         except ChannelFullError:
-            self._relieve()
-            return
+            return False
         self._staged = []
         for lane, *_ in staged:
             if lane.end is not None and lane.at_end:
                 self._channel.changed.put(lane)
                 self._attention()
+        return True
 
     def _relieve(self) -> None:
         """Keep a backlog from starving the other lanes.

@@ -7,8 +7,8 @@ from confluent_kafka import KafkaError, KafkaException, Uuid
 from confluent_kafka.admin import TopicDescription
 
 from connectors.kafka import KafkaPartitionDiscoverer
-from connectors.kafka.fetcher import Fetcher
 from connectors.kafka.leaks import expected_to_fail, take_id
+from connectors.kafka.reading.fetcher import Fetcher
 from connectors.kafka.settings import Settings
 from discovery import Partition, Topics
 from tests.connectors.kafka.workers import ALONE

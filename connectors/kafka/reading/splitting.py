@@ -1,5 +1,6 @@
 """The only per-record work between the client and the application, kept at C speed."""
 
+from collections.abc import Callable, Collection, Iterable
 from itertools import filterfalse, groupby
 from typing import Any
 
@@ -11,17 +12,36 @@ from discovery.waiting import JITTER
 Key = tuple[str | None, int | None]
 """A topic and a partition id."""
 
+Runs = dict[Key, list[Any]]
+Trait = Callable[[Message], object]
+
 _SAMPLE_FROM, _STRIDE = 128, 13
 
 
-def split(messages: list[Message]) -> tuple[dict[Key, list[Any]], list[Message]]:
+def key_of(message: Message) -> Key:
+    return message.topic(), message.partition()
+
+
+def telling_apart(keys: Collection[Key]) -> list[Trait]:
+    """What must be asked of a message to know which of these partitions it is from."""
+    if len({id for _, id in keys}) == len(keys):
+        return [Message.partition]
+    if len({topic for topic, _ in keys}) == len(keys):
+        return [Message.topic]
+    return [Message.partition, Message.topic]
+
+
+def split(messages: list[Message], traits: Iterable[Trait]) -> tuple[Runs, list[Message]]:
     """Sort what `consume` gave into each partition's records, and the error messages."""
     if notices := list(filter(Message.error, messages)):
         messages = list(filterfalse(Message.error, messages))
-    runs: dict[Key, list[Message]] = {}
-    for id, same_id in groupby(messages, Message.partition):
-        for topic, run in groupby(same_id, Message.topic):
-            runs.setdefault((topic, id), []).extend(run)
+    pieces = [messages]
+    for trait in traits:
+        pieces = [list(run) for piece in pieces for _, run in groupby(piece, trait)]
+    runs: Runs = {}
+    for run in pieces:
+        if (earlier := runs.setdefault(key_of(run[0]), run)) is not run:
+            earlier += run
     return runs, notices
 
 
@@ -31,6 +51,8 @@ def weigh(records: list[Message]) -> int:
     extra = len(last.key() or b"")
     if headers := last.headers():
         extra += sum(len(name) + len(value or b"") for name, value in header_pairs(headers))
+    if count == 1:
+        return len(last) + extra
     # A random start, so that no rhythm in the sizes can hide the large records.
     sample = records if count < _SAMPLE_FROM else records[JITTER.randrange(_STRIDE) :: _STRIDE]
     return sum(map(len, sample)) * count // len(sample) + extra * count

@@ -9,8 +9,8 @@ from confluent_kafka import Consumer, Message, TopicPartition
 
 from connectors.kafka.causes import Causes
 from connectors.kafka.leaks import expected_to_fail
+from connectors.kafka.reading.splitting import Key, telling_apart
 from connectors.kafka.settings import Settings
-from connectors.kafka.splitting import Key
 from discovery import Partition
 
 _DEFAULTS = {
@@ -44,6 +44,7 @@ class Fetcher:
             forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
         self._consumer = settings.client(Consumer, _DEFAULTS, forced)
         self.assigned: set[Key] = set()
+        self.traits = telling_apart(())
         self._recent: deque[list[Message]] = deque()
         self._met: set[Key] = set()
         self._second_looks: deque[tuple[float, list[Partition]]] = deque()
@@ -55,6 +56,7 @@ class Fetcher:
         self.assigned.update((p.topic, p.id) for p in offsets)
         if strangers := [p for p in offsets if (p.topic, p.id) not in self._met]:
             self._met.update((p.topic, p.id) for p in strangers)
+            self.traits = telling_apart(self._met)
             self._look_up(strangers)
             # Should that broker lag behind, the client's own next look would be 10 s away.
             self._second_looks.append((time.monotonic() + _LOOK_AGAIN_AFTER, strangers))
@@ -67,19 +69,16 @@ class Fetcher:
     def consume(self, limit: int, timeout: float) -> list[Message]:
         if self._second_looks and self._second_looks[0][0] <= time.monotonic():
             self._look_up(self._second_looks.popleft()[1])
-        if (ready := self._take_ready(limit)) or not timeout:
+        if (ready := self.take_ready(limit)) or not timeout:
             return ready
         # `consume` would sit out the timeout even with records ready.
         if (first := self._consumer.poll(timeout)) is None:
             if self._recent:  # Bit by bit, as this may be only the gap between two fetches.
                 self._recent.popleft()
             return []
-        return [first, *self._take_ready(limit - 1)]
+        return [first, *self.take_ready(limit - 1)]
 
-    def close(self) -> None:
-        self._consumer.close()
-
-    def _take_ready(self, limit: int) -> list[Message]:
+    def take_ready(self, limit: int) -> list[Message]:
         """Take messages in steps, letting go of as many old ones after each.
 
         The garbage collector runs whenever 700 more objects have been made than freed. Left to
@@ -95,6 +94,9 @@ class Fetcher:
             while len(self._recent) * _STEP > _READS_KEPT * limit:
                 self._recent.popleft()
         return messages
+
+    def close(self) -> None:
+        self._consumer.close()
 
     def _look_up(self, partitions: Collection[Partition]) -> None:
         """Have the client ask for leaders now, not in its once-a-second scan.

@@ -1,0 +1,1 @@
+"""From the broker to runs of records. `reader.py` puts the other modules together."""

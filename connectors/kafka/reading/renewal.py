@@ -1,0 +1,58 @@
+"""When a pair of fetchers is replaced, and the making of its successor."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+from connectors.kafka.reading.pair import Pair, Role
+from discovery import TransientError
+from discovery.waiting import in_background
+
+_FORGET_AFTER = 30.0
+_MOST_ABANDONED = 200
+
+
+class Renewal:
+    """A Consumer can neither forget a topic nor change a setting.
+
+    It goes silent on a recreated topic, and asks for a deleted one every second.
+    """
+
+    def __init__(self, make: Callable[[Role], Pair]) -> None:
+        self.role: Role = {}
+        """Of the latest pair, or of the one being made."""
+        self.successor: Future[Pair] | None = None
+        self._make = make
+        self._due = 0.0
+
+    def demand(self) -> None:
+        self._due = 0.0
+
+    def note_abandoned(self, topics: int, now: float) -> None:
+        """The pair has met so many topics that are no longer read."""
+        if topics:
+            self._due = min(self._due, now + (_FORGET_AFTER if topics < _MOST_ABANDONED else 1))
+        elif self._due:
+            self._due = math.inf
+
+    def poll(self, role: Role, now: float, timeout: float) -> Pair | None:
+        """A new pair, if one was needed and is ready within `timeout` seconds."""
+        if self.successor is None:
+            if now < self._due and role == self.role:
+                return None
+            # In the background, since with `oauth_cb` making a client takes a second.
+            self.role, self.successor = role, in_background(lambda: self._make(role))
+        if not wait([self.successor], timeout).done:
+            return None
+        made, self.successor = self.successor, None
+        self.demand()
+        with suppress(TransientError):  # The token service may be down for a while.
+            pair, self._due = made.result(), math.inf
+            return pair
+        return None
+
+    def close(self) -> None:
+        if self.successor:
+            with suppress(Exception):
+                self.successor.result().close()
