@@ -1,8 +1,6 @@
-"""What a forked child must not inherit."""
+"""Telling a forked child from the process that opened something."""
 
 import os
-from typing import Protocol
-from weakref import WeakSet
 
 from discovery.model.errors import ClosedError
 
@@ -27,18 +25,8 @@ class ForkGuard:
             )
 
 
-class HasSockets(Protocol):
-    def close_sockets(self) -> None: ...
-
-
-listeners: WeakSet[HasSockets] = WeakSet()
-"""Closed in a forked child, which would otherwise keep a restarted worker from their ports."""
-
-
 def _after_fork() -> None:
     ForkGuard._current_pid = os.getpid()
-    for listener in listeners:
-        listener.close_sockets()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,8 +1,9 @@
 """What has been seen, and what a new listing changes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import is_
 
 from discovery.model.changes import Changes
 from discovery.model.partition import Partition, Unavailable
@@ -23,6 +24,7 @@ class Ledger:
     def __init__(self, deletion_grace: float) -> None:
         self._grace = deletion_grace
         self._entries: dict[str, _Entry] = {}
+        self._settled: tuple[list[str], list[Partition | Unavailable]] = [], []
 
     def __iter__(self) -> Iterator[Partition]:
         for entry in self._entries.values():
@@ -51,6 +53,9 @@ class Ledger:
         owns: Callable[[Partition], bool],
     ) -> Changes:
         """Take in the answer for the topics `asked`: wholly or, on an error, not at all."""
+        asked, listing = list(asked), list(listing)
+        if asked == self._settled[0] and _are_the_same_objects(listing, self._settled[1]):
+            return Changes()
         listed: dict[str, list[Partition]] = defaultdict(list)
         unavailable: dict[str, Unavailable] = {}
         for item in listing:
@@ -79,6 +84,9 @@ class Ledger:
         self._entries.update(draft.entries)
         for topic in draft.deleted:
             del self._entries[topic]
+        # Otherwise the same answer could mean something else later.
+        is_settled = not (draft.missing or draft.deleted or draft.doubts or unavailable)
+        self._settled = (asked, listing) if is_settled else ([], [])
         return changes
 
 
@@ -94,6 +102,7 @@ class _Draft:
     recreated: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    doubts: bool = False
 
     def absent(self, topic: str, entry: _Entry | None) -> None:
         if entry is None:
@@ -117,6 +126,7 @@ class _Draft:
         }
         if news and self.now - entry.recreated_at < self.grace:
             # A broker that lags behind may still describe the topic's former self.
+            self.doubts = True
             news = {id: new for id, new in news.items() if new.topic_id not in entry.former_ids}
         if not news and entry.absent_since is None:
             return
@@ -132,6 +142,11 @@ class _Draft:
             former_ids = frozenset(partition.topic_id for partition in gone.values())
             entry = replace(entry, former_ids=former_ids, recreated_at=self.now)
         self.entries[topic] = entry
+
+
+def _are_the_same_objects(these: Sequence[object], those: Sequence[object]) -> bool:
+    """Equality would overlook a topic's id, and take far longer."""
+    return len(these) == len(those) and all(map(is_, these, those))
 
 
 def _superseded(seen: dict[int, Partition], news: Iterable[Partition]) -> dict[int, Partition]:

@@ -1,20 +1,21 @@
 """Describing topics, which is the only way to learn their ids."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from confluent_kafka import KafkaError, TopicCollection
-from confluent_kafka.admin import AclOperation, TopicDescription
+from confluent_kafka.admin import AclOperation, TopicDescription, TopicMetadata
 
 from connectors.kafka.admin import TIMEOUT, Admin
 from connectors.kafka.leaks import take_id
 from discovery import Partition
 
+Listing = Mapping[str, TopicMetadata]
+Descriptions = dict[str, list[Partition] | KafkaError]
+
 _NO_ID = "A" * 22  # The zero UUID, from brokers that predate topic ids.
 
 
-def describe(
-    admin: Admin, topics: Collection[str], needs_read: bool = False
-) -> dict[str, list[Partition] | KafkaError]:
+def describe(admin: Admin, topics: Collection[str], needs_read: bool = False) -> Descriptions:
     """Each topic's partitions, or its error. This also refreshes the client's cached leaders."""
     names = TopicCollection(list(topics))
     answers = admin.ask(
@@ -25,6 +26,16 @@ def describe(
     return {
         topic: answer if isinstance(answer, KafkaError) else _partitions(answer)
         for topic, answer in answers.items()
+    }
+
+
+def describe_without_ids(listing: Listing, topics: Collection[str]) -> Descriptions:
+    """For librdkafka's mock cluster, which cannot describe."""
+    return {
+        topic: [Partition(topic, id) for id in listing[topic].partitions]
+        if topic in listing
+        else KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART)
+        for topic in topics
     }
 
 

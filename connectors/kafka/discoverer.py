@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from confluent_kafka import KafkaError
-from confluent_kafka.admin import TopicMetadata
 
 from connectors.kafka.admin import Admin
-from connectors.kafka.describing import describe
+from connectors.kafka.describing import Descriptions, Listing, describe, describe_without_ids
 from connectors.kafka.settings import Settings
 from discovery import (
     ConfigError,
@@ -50,7 +49,7 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
         self.admin = Admin(config if isinstance(config, Settings) else Settings(config))
         self.needs_read = False
         """Whether a topic that may be described, but not read, counts as unavailable."""
-        self._listing: Mapping[str, TopicMetadata] | None = None
+        self._listing: Listing | None = None
         self._described: dict[str, list[Partition]] = {}  # The longest unchecked come first.
 
     def initialize_connections(self) -> None:
@@ -70,13 +69,18 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
         listing, self._listing = self._listing, None
         if self.admin.is_mock:
             listing = listing or self.wakeup_event.call(self.admin.list_topics).topics
-            return [
-                Partition(t, id) for t in topics if t in listing for id in listing[t].partitions
-            ]
-        unavailable = self._describe(self._in_doubt(topics, listing) if listing else topics)
-        return [*unavailable, *(p for topic in topics for p in self._described.get(topic, ()))]
+        unavailable = self._take_in(self._describe(topics, listing))
+        known = filter(None, map(self._described.get, topics))
+        return [*unavailable, *chain.from_iterable(known)]
 
-    def _in_doubt(self, topics: Collection[str], listing: Mapping[str, TopicMetadata]) -> set[str]:
+    def _describe(self, topics: Collection[str], listing: Listing | None) -> Descriptions:
+        doubtful = self._in_doubt(topics, listing) if listing else topics
+        legal = [topic for topic in doubtful if _LEGAL_NAME.fullmatch(topic)]
+        if self.admin.is_mock:
+            return describe_without_ids(listing or {}, legal)
+        return self.wakeup_event.call(describe, self.admin, legal, self.needs_read) if legal else {}
+
+    def _in_doubt(self, topics: Collection[str], listing: Listing) -> set[str]:
         described = self._described
         return set(islice(described, _IDS_PER_ROUND)) | {
             topic
@@ -86,18 +90,16 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
             or len(listing[topic].partitions) != len(described[topic])
         }
 
-    def _describe(self, topics: Collection[str]) -> list[Unavailable]:
-        legal = [topic for topic in topics if _LEGAL_NAME.fullmatch(topic)]
-        if not legal:
-            return []
-        answers = self.wakeup_event.call(describe, self.admin, legal, self.needs_read)
+    def _take_in(self, answers: Descriptions) -> list[Unavailable]:
         unavailable = []
         for topic, answer in answers.items():
             if isinstance(answer, KafkaError) and answer.code() < 0:
                 raise self.admin.no_answer("describing topics", answer)
-            self._described.pop(topic, None)
+            before = self._described.pop(topic, [])
             if not isinstance(answer, KafkaError):
-                self._described[topic] = answer
+                # The ledger is quickest to see that nothing has changed in the same objects.
+                is_same = before and before == answer and before[0].topic_id == answer[0].topic_id
+                self._described[topic] = before if is_same else answer
             elif answer.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 unavailable.append(Unavailable(topic, "not authorized: grant Read on the topic"))
             elif answer.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:

@@ -33,12 +33,6 @@ class Accounts:
         # The bytes may overshoot by one put, or a record larger than the budget could never pass.
         return self.held + count <= self.capacity and self.held_bytes < self.byte_capacity
 
-    def admit(self, count: int, size: int) -> None:
-        self.held += count
-        self.held_bytes += size
-        self.unfinished += count
-        self.put_successes += count
-
     def free(self, parcel: Parcel[Any]) -> None:
         self.held -= parcel.length
         self.held_bytes -= parcel.size

@@ -254,12 +254,16 @@ class Channel(Generic[R]):
         return idle and any(lane.paused and lane.waiting for lane in self._paused)
 
     def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
-        if records:
+        if count := len(records):
             if not lane.waiting and not lane.paused:
                 self._turns[lane] = None
             self._packer.pack(lane, records, next_offset, size)
-            self._accounts.admit(len(records), size)
-        lane.next_offset = next_offset  # Last, so that an interruption cannot skip anything.
+            # With no call from the packing to here, a KeyboardInterrupt cannot come between.
+            self._accounts.held += count
+            self._accounts.held_bytes += size
+            self._accounts.unfinished += count
+            self._accounts.put_successes += count
+        lane.next_offset = next_offset
         lane.unreadable = None
 
     def _trim(self, lane: Lane[R], keep: int, *, fresh_only: bool = True) -> None:

@@ -6,7 +6,7 @@ from typing import Generic, Protocol
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError
 from discovery.model.partition import Partition
-from discovery.model.record import Headers, R
+from discovery.model.record import R
 
 
 class Settler(Protocol[R]):
@@ -30,9 +30,9 @@ class Parcel(Batch[R]):
         self.fresh = True  # Never handed out, so it may still be extended or dropped.
 
     def extend(self, records: list[R], next_offset: int, size: int) -> None:
+        self.length += len(records)
         self._records += records
         self.next_offset = next_offset
-        self.length += len(records)
         self.size += size
 
     def again(self) -> "Parcel[R]":
@@ -41,22 +41,15 @@ class Parcel(Batch[R]):
         parcel.fresh = False
         return parcel
 
-    def send(
-        self,
-        topic: str,
-        value: str | bytes | None,
-        key: str | bytes | None = None,
-        headers: Headers | None = None,
-    ) -> None:
-        if self not in self.lane.taken:
-            raise ClosedError("this batch is finished or rolled back: send before either")
-        super().send(topic, value, key, headers)
-
     def ack(self) -> None:
         self._channel.finish(self)
 
     def rollback(self) -> None:
         self._channel.give_back(self)
+
+    def _check_in_hand(self) -> None:
+        if self not in self.lane.taken:
+            raise ClosedError("this batch is finished or rolled back: send before either")
 
 
 class Lane(Generic[R]):

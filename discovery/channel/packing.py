@@ -14,7 +14,7 @@ class Packer(Generic[R]):
     most_bytes: int
 
     def pack(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
-        """Add records to the end of the lane's queue."""
+        """Add records to the end of the lane's queue, after the last call that it makes."""
         count, waiting = len(records), lane.waiting
         if count > self.most_records or size > self.most_bytes:
             waiting += self._cut_up(lane, records, next_offset, size)
@@ -26,7 +26,7 @@ class Packer(Generic[R]):
         ):
             last.extend(records, next_offset, size)
         else:
-            waiting.append(Parcel(self.channel, lane, records, next_offset, size))
+            waiting += [Parcel(self.channel, lane, records, next_offset, size)]
 
     def _cut_up(
         self, lane: Lane[R], records: list[R], next_offset: int, size: int

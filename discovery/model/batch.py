@@ -41,6 +41,7 @@ class Batch(Sequence[R]):
         headers: Headers | None = None,
     ) -> None:
         """Write a record to `topic` if this batch gets finished, before its offset is committed."""
+        self._check_in_hand()
         if not isinstance(value, str | bytes | None) or not isinstance(key, str | bytes | None):
             raise ConfigError("a record's key and value are bytes, str or None: serialise them")
         if not isinstance(topic, str) or not topic:
@@ -62,6 +63,9 @@ class Batch(Sequence[R]):
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self)} from {self.partition} at {self.first_offset}>"
+
+    def _check_in_hand(self) -> None:
+        """Raise `ClosedError` if what is sent from now on would never go out."""
 
 
 def _checked(headers: Headers) -> Headers:

@@ -11,6 +11,7 @@ from discovery.model.shard import Shard
 
 _MARK, _VERSION = "partition-discovery", 1
 _LONGEST_HEARTBEAT = 3600
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,7 @@ class Claim:
                 "released": self.released or None,
             }
         present = {name: value for name, value in fields.items() if value is not None}
-        return json.dumps(present, separators=(",", ":"))
+        return _encode(present)
 
     @classmethod
     def decode(cls, metadata: str) -> Self | None:

@@ -1,7 +1,6 @@
 """A small HTTP server that closes at once."""
 
 import logging
-import selectors
 import socket
 import sys
 import threading
@@ -12,7 +11,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from discovery.forks import listeners
+from discovery.listening import Listener
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.monitoring.pages import Page
@@ -45,19 +44,14 @@ class Server(ThreadingTCPServer):
                 "give an address of this host and a free port, or port 0 for any"
             ) from None
         self.address = Address(address.host, self.socket.getsockname()[1])
-        self._rung, self._bell = socket.socketpair()
-        listeners.add(self)
+        self._listener = Listener(self.socket)
         self._serving = in_background(self._serve, "http")
 
     def close(self) -> None:
         """Free the port. Answers that are under way end on their own threads."""
-        self._bell.send(b"!")
+        self._listener.stop()
         wait([self._serving], 1)
-        self.close_sockets()
-
-    def close_sockets(self) -> None:
-        for each in (self.socket, self._rung, self._bell):
-            each.close()
+        self._listener.close_sockets()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         with self._lock:
@@ -78,11 +72,8 @@ class Server(ThreadingTCPServer):
 
     def _serve(self) -> None:
         # `serve_forever` would notice the end only at its next poll.
-        with selectors.DefaultSelector() as selector:
-            selector.register(self.socket, selectors.EVENT_READ)
-            selector.register(self._rung, selectors.EVENT_READ)
-            while all(key.fileobj is self.socket for key, _ in selector.select()):
-                self.handle_request()
+        while self._listener.wait() is not None:
+            self.handle_request()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,17 +1,15 @@
 """Receives hints on one thread, at a bounded cost whatever arrives."""
 
 import logging
-import selectors
 import socket
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 
-from discovery.forks import listeners
+from discovery.listening import Listener
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.model.status import HintTraffic
@@ -45,18 +43,14 @@ class Receiver:
     """
 
     def __init__(self, address: Address, deliver: Callable[[list[str]], int]) -> None:
-        self._listener = _listen(address)
-        self.address = Address(address.host, self._listener.getsockname()[1])
+        self._socket = _listen(address)
+        self.address = Address(address.host, self._socket.getsockname()[1])
         self._deliver = deliver
         self._visits: dict[socket.socket, _Visit] = {}  # The oldest first.
         self._allowance = Allowance(STEPS_PER_SECOND)
         self._traffic = HintTraffic()
         self._closing = threading.Event()
-        self._alarm, self._alarm_button = socket.socketpair()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
-        self._selector.register(self._alarm, selectors.EVENT_READ)
-        listeners.add(self)
+        self._listener = Listener(self._socket)
         self._thread = in_background(self._run, "hint-receiver")
 
     def traffic(self) -> HintTraffic:
@@ -65,13 +59,8 @@ class Receiver:
     def close(self, timeout: float) -> None:
         """Free the port, waiting up to `timeout` seconds for that."""
         self._closing.set()
-        with suppress(OSError):  # Closed already.
-            self._alarm_button.send(b"!")
+        self._listener.stop()
         wait([self._thread], timeout)
-
-    def close_sockets(self) -> None:
-        for opened in (self._listener, self._alarm, self._alarm_button, *self._visits):
-            opened.close()
 
     def _run(self) -> None:
         try:
@@ -80,23 +69,22 @@ class Receiver:
         except Exception:
             log.exception("the hint receiver has stopped; this worker still polls")
         finally:
-            self._selector.close()
-            self.close_sockets()
+            self._listener.close_sockets()
 
     def _serve(self) -> None:
         oldest = next(iter(self._visits.values()), None)
         patience = oldest.deadline - time.monotonic() if oldest else None
-        for key, _ in self._selector.select(patience):
+        for ready in self._listener.wait(patience) or ():
             if pause := self._allowance.wait(time.monotonic()):
                 self._closing.wait(max(pause, _SHORTEST_PAUSE))
             if self._closing.is_set():
                 return
             began = time.monotonic()
             self._allowance.spend(1, began)
-            if key.fileobj is self._listener:
+            if ready is self._socket:
                 self._accept(began)
-            elif isinstance(key.fileobj, socket.socket) and key.fileobj in self._visits:
-                self._read(key.fileobj, began)
+            elif ready in self._visits:
+                self._read(ready, began)
             self._traffic.seconds += time.monotonic() - began
         now = time.monotonic()
         for connection in [c for c, visit in self._visits.items() if visit.deadline <= now]:
@@ -104,7 +92,7 @@ class Receiver:
 
     def _accept(self, now: float) -> None:
         try:
-            connection, _ = self._listener.accept()
+            connection, _ = self._socket.accept()
         except OSError:  # Gone again, or the process is out of files: the rate limit paces retries.
             self._traffic.failures += 1
             return
@@ -112,7 +100,7 @@ class Receiver:
             self._hang_up(next(iter(self._visits)), "too many were open")
         connection.setblocking(False)
         self._visits[connection] = _Visit(now + READ_DEADLINE)
-        self._selector.register(connection, selectors.EVENT_READ)
+        self._listener.watch(connection)
 
     def _read(self, connection: socket.socket, now: float) -> None:
         parser = self._visits[connection].parser
@@ -139,8 +127,7 @@ class Receiver:
                 log.warning("closed a hint connection: %s; further ones are only counted", fault)
             self._traffic.failures += 1
         del self._visits[connection]
-        self._selector.unregister(connection)
-        connection.close()
+        self._listener.hang_up(connection)
 
 
 def _listen(address: Address) -> socket.socket:

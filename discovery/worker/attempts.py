@@ -15,7 +15,7 @@ import tenacity
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError, ConfigError, DiscoveryError
 from discovery.model.partition import Partition
-from discovery.model.record import Headers, Output, R, Record, header_pairs
+from discovery.model.record import Output, R, Record, header_pairs
 
 log = logging.getLogger("discovery")
 
@@ -53,16 +53,9 @@ class Loan(Batch[R]):
         if not self._decided:
             self._decided = self.given_back = True
 
-    def send(
-        self,
-        topic: str,
-        value: str | bytes | None,
-        key: str | bytes | None = None,
-        headers: Headers | None = None,
-    ) -> None:
+    def _check_in_hand(self) -> None:
         if self.returned:
             raise ClosedError("the handler of this batch has returned: send before it does")
-        super().send(topic, value, key, headers)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The one commit path: read the claims, judge them, then write."""
 
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Generic
 
 from discovery.channel import Channel
@@ -119,12 +120,15 @@ class Committer(Generic[R]):
 
     def _claim(self, positions: dict[Holding[R], int], release: bool) -> dict[Partition, Commit]:
         now = self._wall_clock()
-        commits = {}
-        for holding, position in positions.items():
-            partition = holding.lane.partition
-            claim = Claim(partition.topic_id, self.me, holding.generation, now, release)
-            commits[partition] = Commit(position, claim.encode())
-        return commits
+
+        @cache  # A topic's partitions share their claim.
+        def text(topic_id: str | None, generation: int) -> str:
+            return Claim(topic_id, self.me, generation, now, release).encode()
+
+        return {
+            h.lane.partition: Commit(position, text(h.lane.partition.topic_id, h.generation))
+            for h, position in positions.items()
+        }
 
     def _heed(self, holding: Holding[R], found: Commit | None) -> None:
         partition = holding.lane.partition

@@ -35,7 +35,7 @@ class Pump(Generic[R]):
         self._attention = attention
         self._clock = clock
         self.step_began = math.inf
-        self.relay = Relay(self._move_what_is_at_hand)
+        self.relay = Relay(self.move_what_is_at_hand)
         self._torn = False  # Whether that was cut short, so that records may have been dropped.
         self._fetching: dict[Partition, Lane[R]] = {}
         self._staged: list[Delivery[R]] = []
@@ -65,7 +65,7 @@ class Pump(Generic[R]):
         elif count >= _BACKLOG:
             self.relay.offer(timeout)
 
-    def _move_what_is_at_hand(self) -> bool:
+    def move_what_is_at_hand(self) -> bool:
         """On the application's thread, where a signal handler may raise at any point."""
         channel = self._channel
         if self._torn or self._staged or channel.crowded or not channel.changed.empty():

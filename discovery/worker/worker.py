@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
 from types import TracebackType
 from typing import Generic, Self
 
 import tenacity
 
 from discovery import ownership
-from discovery.channel import Parcel
 from discovery.model.batch import Batch
 from discovery.model.bounds import End, Start
-from discovery.model.errors import ChannelFullError, ClosedError, CommitError
+from discovery.model.errors import ClosedError, CommitError
 from discovery.model.events import Event
 from discovery.model.partition import Partition
 from discovery.model.record import R
@@ -25,6 +23,7 @@ from discovery.monitoring.options import Monitoring
 from discovery.peers.hints import Hints
 from discovery.source import Source
 from discovery.worker.engine import Engine
+from discovery.worker.loops import Loops
 from discovery.worker.losses import OnDataLoss
 from discovery.worker.plan import Plan
 from discovery.worker.threaded import ThreadedRun
@@ -63,10 +62,9 @@ class Worker(Generic[R]):
         )
         self._engine = Engine(plan, on_event, hints=hints)
         self._monitor = Monitor(monitoring, self.status)
-        self._bell = self._engine.channel.bell
         self._threads: Threads[R] | None = None
         self._closed = False
-        self._lent: list[Parcel[R]] = []
+        self._loops = Loops(self._engine, self._require_open)
 
     def open(self) -> None:
         """Connect, and return once the start positions are fixed. A worker opens only once."""
@@ -130,31 +128,14 @@ class Worker(Generic[R]):
 
     def __iter__(self) -> Iterator[Batch[R]]:
         """Asking for the next batch finishes this one. After a `break`, it comes again."""
-        lent = self._begin_taking()
-        look = partial(self._look, lent)
-        while not isinstance(batch := self._bell.wait_for(look), bool):
-            yield batch
-            self._finish(batch, lent)
+        return self._loops.iterate()
 
-    async def __aiter__(self) -> AsyncIterator[Batch[R]]:
-        from discovery.worker.asynchronous import wait_for
-
-        lent = self._begin_taking()
-        look = partial(self._look, lent)
-        while not isinstance(batch := await wait_for(self._bell, look), bool):
-            yield batch
-            self._finish(batch, lent)
+    def __aiter__(self) -> AsyncIterator[Batch[R]]:
+        return self._loops.iterate_async()
 
     def poll(self, timeout: float | None = None) -> Batch[R] | None:
         """The next batch, which you must `ack` or `rollback`; None on timeout or once `stopped`."""
-        self._begin_taking()
-        taken: list[Parcel[R]] = []
-        try:
-            self._bell.wait_for(partial(self._look, taken), timeout)
-        except BaseException:
-            _roll_back(taken)
-            raise
-        return taken[0] if taken else None
+        return self._loops.poll(timeout)
 
     def run(
         self,
@@ -170,7 +151,7 @@ class Worker(Generic[R]):
         `dead_letter_topic` the batch is instead tried record by record, and those that fail go
         there. On the main thread, SIGTERM and Ctrl-C stop it cleanly.
         """
-        self._begin_taking()
+        self._loops.begin()
         ThreadedRun(self._engine, handler, threads, retry, dead_letter_topic).run()
 
     async def run_async(
@@ -184,7 +165,7 @@ class Worker(Generic[R]):
         """Like `run`, for an async handler. Cancelling it loses nothing."""
         from discovery.worker.asynchronous import AsyncRun
 
-        self._begin_taking()
+        self._loops.begin()
         await AsyncRun(self._engine, handler, concurrency, retry, dead_letter_topic).run()
 
     def commit(self, timeout: float = 10) -> None:
@@ -192,7 +173,7 @@ class Worker(Generic[R]):
         self._require_open()
         engine = self._engine
         request = engine.control.request_commit()
-        request.add_done_callback(lambda _: self._bell.ring())
+        request.add_done_callback(lambda _: engine.channel.bell.ring())
         engine.wait_for(lambda: request.done() or self._closed, timeout)
         if not request.done():
             raise CommitError(
@@ -252,31 +233,6 @@ class Worker(Generic[R]):
         """True once a bounded read has reached its end, rather than being stopped short of it."""
         return self._engine.completed
 
-    def _look(self, receipts: list[Parcel[R]]) -> Batch[R] | bool:
-        """A batch, True at the end, or False for "not yet"."""
-        engine = self._engine
-        if batch := engine.take(receipts):
-            return batch
-        if not engine.stopped and engine.channel.jammed:
-            raise ChannelFullError(
-                "batches that you have not finished fill the channel: call ack() or rollback() "
-                "on each, or raise Tuning.channel_records and channel_bytes"
-            )
-        return engine.stopped
-
-    def _begin_taking(self) -> list[Parcel[R]]:
-        """Take back what an earlier loop left unfinished, and give the list for a new one's."""
-        self._require_open()
-        # Not left to the generator's clean-up, which for `async for` comes late.
-        _roll_back(self._lent)
-        lent = self._lent = []
-        return lent
-
-    def _finish(self, batch: Batch[R], lent: list[Parcel[R]]) -> None:
-        self._engine.fork_guard.check()
-        batch.ack()
-        lent.clear()
-
     def _require_open(self) -> None:
         if self._closed:
             raise ClosedError("the worker is closed: make a new one")
@@ -299,8 +255,3 @@ class Worker(Generic[R]):
         if self._engine.stopped:
             return "stopped"
         return "new" if not self._threads else "running" if self._threads.opened else "opening"
-
-
-def _roll_back(parcels: list[Parcel[R]]) -> None:
-    for parcel in parcels:
-        parcel.rollback()
