@@ -49,6 +49,7 @@ BARE_LEAN = Contender(
         }
     },
 )
+LISTING = Contender("bare loop that lists each second", "confluent.listing")
 CONFLUENT, CONFLUENT_TUNED = default_and_tuned("confluent-kafka", "confluent.group")
 KIP848, KIP848_TUNED = default_and_tuned("confluent-kafka KIP-848", "confluent.kip848")
 AIOKAFKA, AIOKAFKA_TUNED = default_and_tuned("aiokafka", "others.aiokafka")

@@ -16,6 +16,23 @@ def bare(job, sink):
     _read(job, consumer, sink)
 
 
+def listing(job, sink):
+    """The least that finding topics within a second takes. It does nothing with the answers."""
+    import threading
+    import time
+
+    from confluent_kafka.admin import AdminClient
+
+    def keep_listing():
+        admin = AdminClient(job.kafka_settings())
+        while admin.list_topics(timeout=30):
+            admin.poll(0)
+            time.sleep(1)
+
+    threading.Thread(target=keep_listing, daemon=True).start()
+    bare(job, sink)
+
+
 def group(job, sink):
     tuned = _TUNED | {"topic.metadata.refresh.interval.ms": 1000, "heartbeat.interval.ms": 500}
     _subscribe(job, sink, tuned if job.tuned else {})

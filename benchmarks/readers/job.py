@@ -18,7 +18,8 @@ class Job(SimpleNamespace):
     """Stop after so many. With 0, print each record's delay until SIGTERM."""
     stall = 0.0
     """Sleep so long at the first record."""
-    count_requests = False
+    count_requests = 0
+    """Print each client's total so many milliseconds apart."""
     shard = (0, 1)
     hints: dict | None = None
     http_port = 0
@@ -29,7 +30,7 @@ class Job(SimpleNamespace):
     def kafka_settings(self) -> dict:
         settings = {"bootstrap.servers": self.servers, "group.id": self.group, "log_level": 0}
         if self.count_requests:
-            settings |= {"statistics.interval.ms": 1000, "stats_cb": _print_requests}
+            settings |= {"statistics.interval.ms": self.count_requests, "stats_cb": _print_requests}
         return settings | (self.settings or {})
 
 

@@ -1,11 +1,13 @@
 """`consume` into a pipe, beside kcat, from the start of the process to its last line."""
 
+import select
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.data import Backlog, text
 from benchmarks.report import table
@@ -16,6 +18,11 @@ BACKLOGS = [
     Backlog("500,000 of 1 KB", 500_000, text(1000)),
     Backlog("6,000 of 100 B", 6000, text(100)),
 ]
+
+
+class Rates(NamedTuple):
+    whole: float
+    flowing: float
 
 
 def pipes(cluster, arguments) -> None:
@@ -36,16 +43,27 @@ def pipes(cluster, arguments) -> None:
                 ("values", ([*ours, "--values"], kcat)),
                 ("JSON Lines", (ours, [*kcat, "-J"])),
             ):
-                runs = [[_rate(one, job["records"]) for one in pair] for _ in range(arguments.runs)]
-                rates = [thousands(median(column)) for column in zip(*runs, strict=True)]
-                rows.append([backlog.label, label, *rates, f"{median(a / b for a, b in runs):.2f}"])
-    table("The command", ["Records", "Output", "Ours, 1,000/s", "kcat, tuned", "Ratio"], rows)
+                runs = [
+                    [_rates(one, job["records"]) for one in pair] for _ in range(arguments.runs)
+                ]
+                rates = [thousands(median(run[side].whole for run in runs)) for side in (0, 1)]
+                whole = median(ours.whole / theirs.whole for ours, theirs in runs)
+                flowing = median(ours.flowing / theirs.flowing for ours, theirs in runs)
+                rows.append([backlog.label, label, *rates, f"{whole:.2f}", f"{flowing:.2f}"])
+    table(
+        "The command",
+        ["Records", "Output", "Ours, 1,000/s", "kcat, tuned", "Ratio", "From the first line"],
+        rows,
+    )
 
 
-def _rate(command: list, records: int) -> float:
+def _rates(command: list, records: int) -> Rates:
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        select.select([process.stdout], [], [])
+        first_line = time.perf_counter()
         lines = int(subprocess.check_output(["wc", "-l"], stdin=process.stdout))
     if lines != records:
         raise RuntimeError(f"{command} printed {lines} lines for {records} records")
-    return records / (time.perf_counter() - began)
+    end = time.perf_counter()
+    return Rates(records / (end - began), records / (end - first_line))

@@ -28,7 +28,7 @@ def idle(cluster, arguments) -> None:
             time.sleep(5)
             (alone,) = _shares(seconds, cluster.cpu_seconds)
             rows.append(["nobody", f"{count:,}", "", f"{alone:.1%}", ""])
-            for contender in (OURS, BARE, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED):
+            for contender in (OURS, BARE, who.LISTING, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED):
                 with contender.start(**job) as running:
                     running.wait_for("ready")
                     time.sleep(4)
@@ -36,7 +36,7 @@ def idle(cluster, arguments) -> None:
                 requests = ""
                 if contender is not who.AIOKAFKA_TUNED:
                     # In a run of its own, as librdkafka's statistics cost CPU.
-                    with contender.start(**job, count_requests=True) as running:
+                    with contender.start(**job, count_requests=1000) as running:
                         requests = f"{_requests_a_second(running):.1f}"
                 rows.append(
                     [contender.label, f"{count:,}", f"{own:.2%}", f"{broker:.1%}", requests]

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from contextlib import suppress
 from statistics import median, quantiles
 
@@ -52,14 +53,15 @@ def lifecycle(cluster, arguments) -> None:
             stamper.await_partition(topic)
             stamper.send(topic, "first", since=written)
             stamper.flush()
-            for contender in contenders:
-                starts, stops = [], []
-                for _ in range(arguments.runs):
-                    with contender.start(**job) as running:
-                        starts.append(written + running.wait_for("first")[0] - running.began)
-                        time.sleep(0.3)
-                        stops.append(running.stop())
-                rows[contender.label] += [ms(median(starts)), ms(median(stops))]
+            starts, stops = defaultdict(list), defaultdict(list)
+            for contender in contenders * arguments.runs:  # In turns, as the broker warms up.
+                with contender.start(**job) as running:
+                    first = written + running.wait_for("first")[0]
+                    starts[contender.label].append(first - running.began)
+                    time.sleep(0.3)
+                    stops[contender.label].append(running.stop())
+            for label, row in rows.items():
+                row.extend([ms(median(starts[label])), ms(median(stops[label]))])
     table(
         "Process start to first record, and SIGTERM to exit, in ms",
         ["Reader", "Start", "Stop", "Start, 1,000 topics", "Stop, 1,000 topics"],

@@ -30,7 +30,15 @@ SIZES = [
         consumer={"max.partition.fetch.bytes": 200},
         **SINGLY,
     ),
-    Backlog("the same, on the mock cluster", 150_000, text(100), mock=True, **SINGLY),
+    # The mock counts a response's bytes many times over, and would cut every fetch short.
+    Backlog(
+        "the same, on the mock cluster",
+        150_000,
+        text(100),
+        consumer={"fetch.max.bytes": 2**30},
+        mock=True,
+        **SINGLY,
+    ),
 ]
 
 
@@ -150,15 +158,23 @@ def limit(cluster, arguments) -> None:
     """The closest race, over more rounds, since it is also the noisiest."""
     with SMALL.written(cluster) as job:
         race = Race(cluster, job, [BARE, OURS, BARE_LEAN], 3 * arguments.runs)
+        requests = {one.label: _requests(one, job) for one in (BARE, OURS, BARE_LEAN)}
     table(
         "Throughput beside the limit",
-        ["Reader", "Median, 1,000 records/s", "Slowest to fastest", "Ours is"],
+        [
+            "Reader",
+            "Median, 1,000 records/s",
+            "Slowest to fastest",
+            "Ours is",
+            "Requests per million",
+        ],
         (
             [
                 one.label,
                 thousands(race.rate(one)),
                 " to ".join(thousands(end(race.rates[one.label])) for end in (min, max)),
                 race.ratio(OURS, one) + "x",
+                f"{requests[one.label] / job['records'] * 1e6:.0f}",
             ]
             for one in (BARE_LEAN, BARE, OURS)
         ),
@@ -173,12 +189,27 @@ def sizes(cluster, arguments) -> None:
             race = Race(cluster, job, [BARE, OURS, BARE_LEAN, *others], arguments.runs)
         beside = race.ratio(OURS, others[0]) + "x" if others else ""
         rate = thousands(race.rate(OURS))
-        rows.append([backlog.label, rate, race.ratio(OURS, race.limit), beside, race.peak(OURS)])
+        ratios = race.ratio(OURS, race.limit), race.ratio(OURS, BARE_LEAN), beside
+        rows.append([backlog.label, rate, *ratios, f"{race.peak(OURS)} / {race.peak(race.limit)}"])
     table(
         "Other backlogs",
-        ["Backlog", "1,000 records/s", "Of the limit", "Of aiokafka, tuned", "Peak MB"],
+        [
+            "Backlog",
+            "1,000 records/s",
+            "Of the limit",
+            "Of the short queue",
+            "Of aiokafka, tuned",
+            "Peak MB, ours / the limit's",
+        ],
         rows,
     )
+
+
+def _requests(contender: Contender, job: dict) -> int:
+    """In a run of its own, as librdkafka's statistics cost CPU."""
+    with contender.start(**job, count_requests=20) as running:
+        running.wait_for("done")
+    return sum({client: int(sent) for client, _, sent in running.lines["requests"]}.values())
 
 
 def _versus(race: Race, contender: Contender, other: Contender) -> list[str]:
