@@ -14,6 +14,7 @@ from confluent_kafka import (
 
 from connectors.kafka.admin import GROUP_TIMEOUT, TIMEOUT, Admin
 from connectors.kafka.causes import Causes
+from connectors.kafka.leaks import expected_to_fail
 from connectors.kafka.outputs import Outputs
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
 from discovery.source import OffsetStore
@@ -57,7 +58,8 @@ class KafkaStore(OffsetStore):
         self._consumer: Consumer | None = None
 
     def open(self) -> None:
-        self._group_consumer()  # It finds the coordinator meanwhile.
+        with expected_to_fail():  # Only so that it finds the coordinator meanwhile.
+            self._group_consumer().committed([], 0.001)
         if (group := self._describe_group()) and group.members:
             raise SourceError(self._clash())
 

@@ -192,7 +192,7 @@ class Channel(Generic[R]):
         self.bell.ring()
 
     def rewind(self, lane: Lane[R]) -> None:
-        """Drop a resting lane's queue, to be fetched again. For the pump only."""
+        """Drop a resting lane's queue, to be fetched again. For the reader thread only."""
         with self._lock:
             if lane.can_be_refetched:
                 self._trim(lane, keep=0)
@@ -255,10 +255,10 @@ class Channel(Generic[R]):
 
     def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
         if count := len(records):
-            if not lane.waiting and not lane.paused:
-                self._turns[lane] = None
             self._packer.pack(lane, records, next_offset, size)
-            # With no call from the packing to here, a KeyboardInterrupt cannot come between.
+            # No calls from here on: Python raises a KeyboardInterrupt only at a call or a loop.
+            if not lane.paused:
+                self._turns[lane] = None
             self._accounts.held += count
             self._accounts.held_bytes += size
             self._accounts.unfinished += count

@@ -71,13 +71,8 @@ class Pump(Generic[R]):
         if self._torn or self._staged or channel.crowded or not channel.changed.empty():
             return False
         self._torn = True
-        try:
-            self._stage(self._reader.read_at_hand(min(_AT_HAND, channel.transaction_capacity)))
-            moved = bool(self._staged) and self._put(0)
-        except BaseException:
-            for lane, *_ in self._staged:
-                channel.rewind(lane)
-            raise
+        self._stage(self._reader.read_at_hand(min(_AT_HAND, channel.transaction_capacity)))
+        moved = bool(self._staged) and self._put(0)
         self._torn = False
         return moved
 
