@@ -1,6 +1,7 @@
 """A folder of files as a worker's source."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -51,8 +52,9 @@ class FileSource(Source[Line]):
     def from_settings(cls, settings: Mapping[str, str]) -> Self:
         """The command's entry point: `--source files -X path=FOLDER`."""
         if unknown := settings.keys() - _ARGUMENTS.keys():
+            name = re.sub(r"(?s)[^\w.-].*", "...", min(unknown))  # The rest may be a password.
             raise ConfigError(
-                f"the files source has no setting {min(unknown)!r}: use {', '.join(_ARGUMENTS)}"
+                f"the files source has no setting {name!r}: use {', '.join(_ARGUMENTS)}"
             )
         arguments: dict[str, Any] = {"path": ""} | {_ARGUMENTS[k]: v for k, v in settings.items()}
         if (longest := settings.get("max.line.bytes", "")).isdecimal():

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import re
 import sys
 from importlib.metadata import version
 from typing import Annotated, NoReturn
@@ -11,6 +10,7 @@ import typer
 
 from discovery import DiscoveryError
 from discovery.cli import commands
+from discovery.cli.discretion import refuse_stray_secrets, without_strays
 from discovery.cli.groups import with_groups
 from discovery.cli.output import log_to_stderr, say
 
@@ -26,13 +26,12 @@ def _run(arguments: list[str]) -> int:
     if None in (sys.stdout, sys.stderr):  # A broker's socket would take the closed one's number.
         return _fail("stdout or stderr is closed: send it to /dev/null instead", 2)
     try:
+        refuse_stray_secrets(arguments)
         code = _app(arguments)(arguments or ["--help"], prog_name=PROGRAM, standalone_mode=False)
     except DiscoveryError as error:
         return _fail(str(error), error.exit_code)
     except typer.TyperException as error:
-        # Stray arguments are quoted back, and may hold a password that lacks its -X or quotes.
-        message = re.sub(r"(?s)(extra argument\S*) .*", r"\1; see --help", error.format_message())
-        return _fail(message, error.exit_code)
+        return _fail(without_strays(error.format_message()), error.exit_code)
     except OSError as error:
         if error.filename is None:
             raise

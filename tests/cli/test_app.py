@@ -1,3 +1,4 @@
+import shlex
 import socket
 import sys
 
@@ -42,6 +43,33 @@ def nobody():
 def test_a_wrong_call_gets_one_line(nobody, arguments, cause):
     command, *rest = arguments.split()
     line = run(command, "-b", nobody, *rest).error()
+    assert cause in line
+    assert "hunter2" not in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("sasl.password=hunter2", "number 1 holds a setting"),
+        ("'consume -X sasl.password=hunter2'", "-X key=value"),
+        ("consume -t a --rule sasl.password=hunter2", "number 5 holds a setting"),
+        ("consume -t a --on-data-loss=ssl.key.pem=hunter2", "-X key=value"),
+        ("watch -tsasl.oauthbearer.client.secret=hunter2", "-X key=value"),
+        ("token=hunter2", "No such command; see --help"),
+        ("me:hunter2@host", "No such command; see --help"),
+        ("consume --sasl.password:hunter2", "No such option; see --help"),
+        ("consume '--password hunter2'", "No such option; see --help"),
+        ("consume --password=hunter2", "No such option: --password"),
+        ("consume -t a hunter2", "extra argument"),
+        ("consume -t a --source files -X 'token hunter2=='", "no setting 'token...'"),
+        ("consume -t a -Xsasl.password=hunter2", "no broker is given"),
+        ("consume -t a -qX sasl.password=hunter2", "no broker is given"),
+        ("consum", "'consum'. Did you mean 'consume'?"),
+        ("consume --patern a", "--patern (Possible options: --listen, --pattern"),
+    ],
+)
+def test_a_misplaced_password_is_not_quoted_but_a_mistyped_name_is(arguments, cause):
+    line = run(*shlex.split(arguments)).error()
     assert cause in line
     assert "hunter2" not in line
 
