@@ -49,7 +49,7 @@ def _app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_overview)
-    names = [m.name for m in pkgutil.iter_modules(commands.__path__) if m.name[0] != "_"]
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     # Importing only the command that was called keeps start-up quick.
     for name in [name for name in arguments[:1] if name in names] or names:
         module = importlib.import_module(f"{commands.__name__}.{name}")

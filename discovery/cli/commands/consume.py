@@ -11,8 +11,8 @@ from typer import Option
 
 from discovery import DiscoveryError, Tuning, Worker
 from discovery.cli import formats
-from discovery.cli.options import WorkerOptions
 from discovery.cli.output import when_pipe_closes, write
+from discovery.cli.worker_options import WorkerOptions
 from discovery.worker.signals import stopping_on_signals
 
 _GRACE = 5

@@ -1,3 +1,5 @@
+"""`notify`: a hint from outside the fleet."""
+
 from dataclasses import asdict
 from typing import Annotated
 
@@ -16,7 +18,7 @@ def command(
     group: Group = None,
     peers: Peers = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="For each peer.")] = 2.0,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Tell workers that a topic was created or has grown.
 
@@ -33,7 +35,7 @@ def command(
         timeout=timeout,
     )
     outcomes = dict.fromkeys(result.reached, "sent") | dict(result.failed)
-    if json:
+    if as_json:
         print_json(asdict(result))
     elif outcomes:
         print_table(["PEER", "RESULT"], outcomes.items())

@@ -1,3 +1,5 @@
+"""`run`: a handler in supervised processes."""
+
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -5,7 +7,7 @@ from typer import Argument, Exit, Option
 from discovery.cli.launcher import handlers
 from discovery.cli.launcher.jobs import Job, divide
 from discovery.cli.launcher.supervisor import STOPPED, Supervisor
-from discovery.cli.options import WorkerOptions, parse_start
+from discovery.cli.worker_options import WorkerOptions, parse_start
 from discovery.model.tuning import require_positive
 from discovery.worker.restarts import Restarts, check_restartable
 

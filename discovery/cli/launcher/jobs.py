@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, replace
 
 from discovery import ConfigError, Shard
-from discovery.cli.options import SettingsOptions, WorkerOptions
+from discovery.cli.options import SettingsOptions
+from discovery.cli.worker_options import WorkerOptions
 from discovery.model.address import Address
 
 _HAS_PORT = re.compile(r"(\[.*\]|[^:]+):[0-9]+")
