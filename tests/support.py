@@ -1,7 +1,9 @@
-"""Two ways for a test to deal with time: wait for a condition, or step a fake clock."""
+"""Dealing with time: wait for a condition, step a fake clock, or interrupt at a chosen point."""
 
+import sys
 import time
 from collections.abc import Callable
+from itertools import count
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -29,3 +31,27 @@ class FakeClock:
 
     def advance(self, seconds: float) -> None:
         self._now += seconds
+
+
+def can_be_interrupted(frame, event):
+    """Whether Python looks for signals at this profiler event."""
+    # Closing a generator expression counts as a call too, but runs no code.
+    return event in ("call", "c_return") and frame.f_code.co_name != "<genexpr>"
+
+
+def is_interrupted(function, nth):
+    """Call it, with a Ctrl-C at the `nth` point where Python looks for signals."""
+    points = count()
+
+    def interrupt(frame, event, _argument):
+        if can_be_interrupted(frame, event) and next(points) == nth:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(interrupt)
+        function()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False

@@ -38,8 +38,8 @@ class Accounts:
         self.held_bytes -= parcel.size
 
     def write_off(self, parcel: Parcel[Any]) -> None:
-        self.unfinished -= parcel.length
         self.free(parcel)
+        self.unfinished -= parcel.length
 
     def status(self) -> ChannelStatus:
         return ChannelStatus(

@@ -1,7 +1,7 @@
 """The channel: lanes served in turn, within one budget of records and bytes."""
 
 import threading
-from bisect import insort
+from bisect import bisect
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from typing import Generic
 
 from discovery.channel.accounts import Accounts
 from discovery.channel.lane import Lane, Parcel
-from discovery.channel.notices import Notice, pop_ready
+from discovery.channel.notices import Notice, first_ready
 from discovery.channel.packing import Packer
 from discovery.model.errors import ChannelFullError
 from discovery.model.record import R
@@ -30,6 +30,9 @@ class Channel(Generic[R]):
 
     A taken batch keeps its room until it is finished, so a rollback always fits. One that
     carries outputs keeps it until they are committed. Thread-safe, but not for signal handlers.
+
+    Python raises a `KeyboardInterrupt` only on entering a function, after a call into C, or at
+    the end of a loop. The stretches marked "whole" have none of these after their first change.
     """
 
     def __init__(
@@ -80,17 +83,21 @@ class Channel(Generic[R]):
     def take(
         self,
         receipts: list[Parcel[R]] | None = None,
+        notices: list[Notice] | None = None,
         *,
         exclusive: bool = False,
         except_topic: str | None = None,
     ) -> Parcel[R] | Notice | None:
         """A notice that is due, or else the next lane's batch. Never waits.
 
-        With `exclusive`, a lane gives nothing more until its last batch is settled. The batch is
-        noted in `receipts` first, so that it can be rolled back after a `KeyboardInterrupt`.
+        With `exclusive`, a lane gives nothing more until its last batch is settled. Either is first
+        noted in `receipts` or `notices`, so that it can be given back after a `KeyboardInterrupt`.
         """
         with self._lock:
-            if self._notices and (notice := pop_ready(self._notices, settled=exclusive)):
+            if self._notices and (notice := first_ready(self._notices, settled=exclusive)):
+                if notices is not None:
+                    notices.append(notice)
+                self._notices.remove(notice)
                 return notice
             for lane in self._turns:
                 busy = exclusive and (lane.taken or lane.partition.topic == except_topic)
@@ -102,12 +109,13 @@ class Channel(Generic[R]):
                 return None
             self.crowded = False
             parcel = lane.waiting[0]
-            parcel.fresh = False
             if receipts is not None:
                 receipts.append(parcel)
-            # In this order a KeyboardInterrupt between the two cannot hide it from `position`.
-            lane.taken.append(parcel)
-            lane.waiting.popleft()
+            parcel.fresh = False  # Whole.
+            lane.taken += [parcel]
+            del lane.waiting[0]
+            self._accounts.take_attempts += parcel.length
+            self._accounts.in_flight += parcel.length
             if lane.waiting:
                 self._turns.move_to_end(lane)
             else:
@@ -115,9 +123,6 @@ class Channel(Generic[R]):
             if lane.shed and len(lane.waiting) <= 1:
                 lane.shed = False
                 self.changed.put(lane)
-            count = parcel.length
-            self._accounts.take_attempts += count
-            self._accounts.in_flight += count
             return parcel
 
     def finish(self, parcel: Parcel[R]) -> None:
@@ -125,16 +130,15 @@ class Channel(Generic[R]):
         with self._lock:
             if parcel not in parcel.lane.taken:
                 return
-            if parcel.outputs:
-                self._outbox.append(parcel)
+            if parcel.outputs:  # Whole.
+                self._outbox += [parcel]
             else:
                 self._accounts.free(parcel)
-            parcel.lane.taken.remove(parcel)
-            count = parcel.length
-            self._accounts.in_flight -= count
-            self._accounts.unfinished -= count
-            self._accounts.take_successes += count
+            self._accounts.in_flight -= parcel.length
+            self._accounts.unfinished -= parcel.length
+            self._accounts.take_successes += parcel.length
             self._accounts.finished_bytes += parcel.size
+            parcel.lane.taken.remove(parcel)
         self._room.ring()
         self.bell.ring()
 
@@ -144,23 +148,29 @@ class Channel(Generic[R]):
             lane = parcel.lane
             if parcel not in lane.taken:
                 return
-            parcel.outputs = []
-            if lane.abandoned:
+            index, again = lane.taken.index(parcel), parcel.again()
+            place = bisect(lane.waiting, parcel.first_offset, key=attrgetter("first_offset"))
+            if lane.abandoned:  # Whole.
                 self._accounts.write_off(parcel)
-            elif not (lane.waiting and lane.waiting[0] is parcel):  # Unless cut short in `take`.
-                insort(lane.waiting, parcel.again(), key=attrgetter("first_offset"))
-            lane.taken.remove(parcel)
+            elif not lane.paused:
+                self._turns[lane] = None
+            parcel.outputs = []
+            del lane.taken[index]
             self._accounts.in_flight -= parcel.length
             self._accounts.rollbacks += 1
-            if lane.waiting and not lane.paused:
-                self._turns[lane] = None
+            if not lane.abandoned:
+                lane.waiting.insert(place, again)
+            if lane in self._turns:
                 self._turns.move_to_end(lane, last=False)
         self.bell.ring()
 
     def post(self, notice: Notice, *, again: bool = False) -> None:
         """Queue a notice, or put one that was taken back at the head."""
         with self._lock:
-            self._notices.insert(0 if again else len(self._notices), notice)
+            if not again:
+                self._notices.append(notice)
+            elif notice not in self._notices:
+                self._notices.appendleft(notice)
         self.bell.ring()
 
     def open(self, lanes: Iterable[Lane[R]]) -> None:
@@ -233,6 +243,9 @@ class Channel(Generic[R]):
                 self._accounts.free(parcel)
         self._room.ring()
 
+    def has_room(self, count: int) -> bool:
+        return self._accounts.has_room(count)
+
     @property
     def jammed(self) -> bool:
         """Whether nothing can move until the application settles a batch that it holds."""
@@ -255,8 +268,7 @@ class Channel(Generic[R]):
 
     def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
         if count := len(records):
-            self._packer.pack(lane, records, next_offset, size)
-            # No calls from here on: Python raises a KeyboardInterrupt only at a call or a loop.
+            self._packer.pack(lane, records, next_offset, size)  # Whole.
             if not lane.paused:
                 self._turns[lane] = None
             self._accounts.held += count

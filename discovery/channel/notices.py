@@ -19,14 +19,13 @@ class Notice:
     opens: Sequence[Lane[Any]] = ()
 
 
-def pop_ready(notices: deque[Notice], *, settled: bool) -> Notice | None:
-    """Take the first notice whose earlier records are all handed out, or even `settled`."""
+def first_ready(notices: deque[Notice], *, settled: bool) -> Notice | None:
+    """The first notice whose earlier records are all handed out, or even `settled`."""
     held_up = set()
     for notice in notices:
         if notice.topic in held_up:
             continue
         if not any(lane.waiting or (settled and lane.taken) for lane in notice.after):
-            notices.remove(notice)
             return notice
         held_up.add(notice.topic)
     return None

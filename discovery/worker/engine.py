@@ -97,15 +97,24 @@ class Engine(Generic[R]):
         except_topic: str | None = None,
     ) -> Parcel[R] | None:
         """The next batch, after passing on the events that precede it. Never waits."""
-        while True:
-            self.check()
-            if self.stopped:
-                return None
-            taken = self.channel.take(receipts, exclusive=exclusive, except_topic=except_topic)
-            if isinstance(taken, Notice):
-                self._announce(taken)
-            elif taken is not None or not self.pump.relay.accept():
-                return taken
+        notices: list[Notice] = []
+        try:
+            while True:
+                self.check()
+                if self.stopped:
+                    return None
+                taken = self.channel.take(
+                    receipts, notices, exclusive=exclusive, except_topic=except_topic
+                )
+                if isinstance(taken, Notice):
+                    self._announce(taken)
+                    notices.clear()
+                elif taken is not None or not self.pump.relay.accept():
+                    return taken
+        except BaseException:
+            for notice in notices:
+                self.channel.post(notice, again=True)  # Like a batch that was not finished.
+            raise
 
     def status(self, state: State) -> Status:
         plan, control = self.plan, self.control
@@ -144,16 +153,12 @@ class Engine(Generic[R]):
 
     def _announce(self, notice: Notice) -> None:
         message = notice.message
-        try:
-            if message is END_OF_READ:
-                self._end_read(notice)
-            elif isinstance(message, BaseException):
-                self.fail(message)
-            elif self._on_event and isinstance(message, Event):
-                self._on_event(message)
-        except BaseException:
-            self.channel.post(notice, again=True)  # Like a batch that was not finished.
-            raise
+        if message is END_OF_READ:
+            self._end_read(notice)
+        elif isinstance(message, BaseException):
+            self.fail(message)
+        elif self._on_event and isinstance(message, Event):
+            self._on_event(message)
         self.channel.open(notice.opens)
 
     def _end_read(self, notice: Notice) -> None:

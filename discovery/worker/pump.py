@@ -67,11 +67,12 @@ class Pump(Generic[R]):
 
     def move_what_is_at_hand(self) -> bool:
         """On the application's thread, where a signal handler may raise at any point."""
-        channel = self._channel
-        if self._torn or self._staged or channel.crowded or not channel.changed.empty():
+        channel, limit = self._channel, min(_AT_HAND, self._channel.transaction_capacity)
+        is_routine = not (self._torn or self._staged or channel.crowded) and channel.changed.empty()
+        if not (is_routine and channel.has_room(limit)):
             return False
         self._torn = True
-        self._stage(self._reader.read_at_hand(min(_AT_HAND, channel.transaction_capacity)))
+        self._stage(self._reader.read_at_hand(limit))
         moved = bool(self._staged) and self._put(0)
         self._torn = False
         return moved

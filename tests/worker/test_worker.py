@@ -26,7 +26,7 @@ from discovery import (
     Worker,
 )
 from discovery.testing import MemoryCluster, MemorySource
-from tests.support import wait_until
+from tests.support import can_be_interrupted, wait_until
 
 SINGLY = Tuning(batch_size=1)
 
@@ -92,9 +92,8 @@ def test_ctrl_c_at_any_call_loses_no_record(cluster, new_worker, way):
             batch.ack()
 
     def interrupt(frame, event, _):
-        # Python looks for signals on entering a function and after a call into C.
         inside = "channel" in frame.f_code.co_filename or frame.f_code.co_name == "wait_for"
-        if inside and event in ("call", "c_return") and next(calls) == nth:
+        if inside and can_be_interrupted(frame, event) and next(calls) == nth:
             raise KeyboardInterrupt
 
     for nth in range(24):

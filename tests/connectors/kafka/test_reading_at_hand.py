@@ -1,36 +1,16 @@
 """Reading on the application's thread loses nothing, and runs none of the user's callbacks."""
 
-import sys
 import threading
 import time
 from collections import defaultdict
 from contextlib import closing
-from itertools import count
 
 from connectors.kafka.reading.reader import KafkaReader
 from connectors.kafka.settings import Settings
 from discovery import End, Partition, Topics, Tuning, Worker
 from tests.connectors.kafka.workers import ALONE, source_for
-from tests.support import wait_until
+from tests.support import is_interrupted, wait_until
 from tests.worker.stepping import Stepped
-
-
-def is_interrupted(function, nth):
-    """Call it, with a Ctrl-C at the `nth` point where Python looks for signals."""
-    points = count()
-
-    def interrupt(_frame, event, _argument):
-        if event in ("call", "c_return") and next(points) == nth:
-            raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(interrupt)
-        function()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return False
 
 
 def test_an_interruption_at_any_point_loses_and_repeats_nothing(kafka, name):
@@ -104,3 +84,17 @@ def test_the_users_callbacks_never_run_on_the_applications_thread(kafka, name):
         assert sum(map(len, worker)) == 300_000
     assert threads
     assert threading.current_thread() not in threads
+
+
+def test_a_full_channel_is_left_to_the_reader_thread_which_waits_for_acks(kafka, name):
+    kafka.create_topic(name)
+    kafka.produce(name, ["x"] * 1000)
+    options = {"topics": Topics.named(name), "tuning": Tuning(channel_records=4)}
+    engine = Stepped(None, time.monotonic, source=source_for(kafka), **options).engine
+    with closing(engine.connection.discoverer), closing(engine.connection.reader):
+        while engine.channel.status().in_flight < 4:
+            wait_until(lambda: engine.take() or engine.pump.step(0.01))
+        for _ in range(100):
+            assert not engine.pump.move_what_is_at_hand()
+            time.sleep(0.005)
+        assert not engine.channel.jammed
