@@ -87,10 +87,12 @@ def test_of_two_workers_that_start_together_exactly_one_stops(kafka, topic):
         (winner,) = set(twins) - {loser}
         kafka.produce(topic, ["next"])
         winner.until_read("next")
-        winner.worker.commit()
-        assert {claim.owner.instance for claim in claims_of(kafka, topic).values()} == {
-            winner.instance
-        }
+
+        def claimants():
+            return {claim.owner.instance for claim in claims_of(kafka, topic).values()}
+
+        # The loser's one write may have come last, and then stands until the next heartbeat.
+        winner.until(lambda: claimants() == {winner.instance})
     finally:
         for twin in twins:
             twin.close()
