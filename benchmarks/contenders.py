@@ -25,9 +25,8 @@ class Contender:
     def start(self, servers: str, pattern: str, **job) -> "Running":
         python = PEERS_PYTHON if self.reader.startswith("others.") else sys.executable
         job = {"servers": servers, "pattern": pattern, "group": uuid.uuid4().hex} | job
-        job |= self.options | {
-            "settings": job.get("settings", {}) | self.options.get("settings", {})
-        }
+        settings = self.options.get("settings", {}) | job.get("settings", {})
+        job |= self.options | {"settings": settings}
         return Running([python, "-m", "benchmarks.readers", self.reader, json.dumps(job)])
 
 

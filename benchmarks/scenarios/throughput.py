@@ -17,6 +17,14 @@ SINGLY = {"partitions": 1000, "producer": {"batch.num.messages": 1}}
 SIZES = [
     Backlog("100 B, 1,000 partitions", 3_000_000, text(100), partitions=1000),
     Backlog("100 B, 1,000 topics", 3_000_000, text(100), topics=1000, partitions=1),
+    Backlog(
+        "the same, all with 4 MiB fetches",
+        3_000_000,
+        text(100),
+        1000,
+        1,
+        consumer={"fetch.max.bytes": 2**22},
+    ),
     Backlog("100 B, on 6 of 1,000 partitions", 3_000_000, text(100), partitions=1000, idle=994),
     Backlog("1 KB", 1_000_000, text(1000)),
     Backlog("100 KB", 9000, text(100_000)),
