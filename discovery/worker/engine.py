@@ -22,7 +22,7 @@ from discovery.worker.control import END_OF_READ, Control
 from discovery.worker.plan import Plan
 from discovery.worker.pump import Pump
 
-_MOST_PER_READ = 5000  # Each hand-over between threads costs as much as some hundred records.
+_MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
 
 
 class Engine(Generic[R]):

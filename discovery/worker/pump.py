@@ -17,7 +17,6 @@ from discovery.worker.relay import Relay
 
 _PATIENCE = 0.25  # How long a full channel may keep the lanes with no backlog waiting.
 _BACKLOG = 256  # Records in one read. With fewer, a second hand-over would cost more than it saves.
-_AT_HAND = 2000  # With no hand-over to pay for, shorter reads stay in a faster cache.
 
 
 class Pump(Generic[R]):
@@ -67,7 +66,7 @@ class Pump(Generic[R]):
 
     def move_what_is_at_hand(self) -> bool:
         """On the application's thread, where a signal handler may raise at any point."""
-        channel, limit = self._channel, min(_AT_HAND, self._channel.transaction_capacity)
+        channel, limit = self._channel, self._channel.transaction_capacity
         is_routine = not (self._torn or self._staged or channel.crowded) and channel.changed.empty()
         if not (is_routine and channel.has_room(limit)):
             return False
