@@ -35,6 +35,7 @@ def default_and_tuned(label: str, reader: str) -> tuple[Contender, Contender]:
 
 
 OURS = Contender("partition-discovery", "ours.loop")
+RELAXED = Contender("partition-discovery, relaxed", "ours.relaxed")
 BARE = Contender("bare loop", "confluent.bare", {"settings": {"fetch.queue.backoff.ms": 1}})
 BARE_LEAN = Contender(
     "bare loop, short queue",

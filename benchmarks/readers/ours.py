@@ -3,7 +3,7 @@
 import signal
 
 from connectors.kafka import KafkaSource
-from discovery import Hints, Monitoring, Shard, Topics, Worker, ownership
+from discovery import Hints, Monitoring, Shard, Topics, Tuning, Worker, ownership
 
 
 def _worker(job, **options) -> Worker:
@@ -27,6 +27,13 @@ def loop(job, sink, **options):
 
 def unmonitored(job, sink):
     loop(job, sink, monitoring=Monitoring(info_file=False))
+
+
+def relaxed(job, sink):
+    """What idling costs without prompt fencing, fresh lag, an info file and short fetches."""
+    job.settings["fetch.wait.max.ms"] = 1000
+    tuning = Tuning(heartbeat_interval=60, lag_interval=60)
+    loop(job, sink, tuning=tuning, monitoring=Monitoring(info_file=False))
 
 
 def scraped(job, sink):

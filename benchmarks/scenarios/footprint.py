@@ -19,6 +19,7 @@ BACKLOGS = [
 
 def idle(cluster, arguments) -> None:
     rows, seconds = [], 3 * arguments.runs
+    peers = who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED
     for count in (1, 1000):
         with topics(cluster, count) as job:
             stamper, topic = Stamper(cluster), next(iter(job["partitions"]))
@@ -28,7 +29,7 @@ def idle(cluster, arguments) -> None:
             time.sleep(5)
             (alone,) = _shares(seconds, cluster.cpu_seconds)
             rows.append(["nobody", f"{count:,}", "", f"{alone:.1%}", ""])
-            for contender in (OURS, BARE, who.LISTING, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED):
+            for contender in (OURS, who.RELAXED, BARE, who.LISTING, *peers):
                 with contender.start(**job) as running:
                     running.wait_for("ready")
                     time.sleep(4)
