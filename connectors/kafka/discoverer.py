@@ -67,18 +67,20 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
         self, topics: Collection[str]
     ) -> Iterable[Partition | Unavailable]:
         listing, self._listing = self._listing, None
-        if self.admin.is_mock:
-            listing = listing or self.wakeup_event.call(self.admin.list_topics).topics
         unavailable = self._take_in(self._describe(topics, listing))
         known = filter(None, map(self._described.get, topics))
         return [*unavailable, *chain.from_iterable(known)]
 
     def _describe(self, topics: Collection[str], listing: Listing | None) -> Descriptions:
-        doubtful = self._in_doubt(topics, listing) if listing else topics
-        legal = [topic for topic in doubtful if _LEGAL_NAME.fullmatch(topic)]
         if self.admin.is_mock:
-            return describe_without_ids(listing or {}, legal)
-        return self.wakeup_event.call(describe, self.admin, legal, self.needs_read) if legal else {}
+            listing = listing or self.wakeup_event.call(self.admin.list_topics).topics
+            return describe_without_ids(listing, self._to_describe(topics, listing))
+        names = self._to_describe(topics, listing)
+        return self.wakeup_event.call(describe, self.admin, names, self.needs_read) if names else {}
+
+    def _to_describe(self, topics: Collection[str], listing: Listing | None) -> list[str]:
+        doubtful = self._in_doubt(topics, listing) if listing else topics
+        return [topic for topic in doubtful if _LEGAL_NAME.fullmatch(topic)]
 
     def _in_doubt(self, topics: Collection[str], listing: Listing) -> set[str]:
         described = self._described

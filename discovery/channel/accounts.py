@@ -9,7 +9,7 @@ from discovery.model.status import ChannelStatus
 
 @dataclass(slots=True)
 class Accounts:
-    """In records, unless named otherwise. They change only under the channel's lock."""
+    """In records, unless named otherwise. All but `put_attempts` change under a lock."""
 
     capacity: int
     byte_capacity: int

@@ -46,11 +46,11 @@ class Renewal:
         if not wait([self.successor], timeout).done:
             return None
         made, self.successor = self.successor, None
-        self.demand()
-        with suppress(TransientError):  # The token service may be down for a while.
-            pair, self._due = made.result(), math.inf
-            return pair
-        return None
+        if isinstance(made.exception(), TransientError):
+            self.demand()  # The token service may be down for a while.
+            return None
+        self._due = math.inf
+        return made.result()
 
     def close(self) -> None:
         if self.successor:
