@@ -15,11 +15,11 @@ import tenacity
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError, ConfigError, DiscoveryError
 from discovery.model.partition import Partition
-from discovery.model.record import Output, R, Record, header_pairs
+from discovery.model.record import Output, R
+from discovery.worker.dead_letters import dead_letter
 
 log = logging.getLogger("discovery")
 
-_LONGEST_ERROR = 1000
 _NOT_RUN = (
     "the handler returned a coroutine or a generator, so its body never ran: "
     "use run_async for an async handler, and no yield"
@@ -103,7 +103,7 @@ class Attempts(Generic[R]):
             except Exception as error:
                 if _is_the_workers(error):
                     raise
-                outputs.append(_dead_letter(dead_letter_topic, batch.partition, record, error))
+                outputs.append(dead_letter(dead_letter_topic, batch.partition, record, error))
                 failures.append(f"offset {record.offset()} ({type(error).__qualname__})")
         if failures:
             log.warning(
@@ -152,17 +152,3 @@ def _require_done(result: object) -> None:
 def _is_the_workers(error: Exception) -> bool:
     """Whether it came from a call such as `worker.commit()`, and so says nothing of a record."""
     return isinstance(error, DiscoveryError) and not isinstance(error, ConfigError)
-
-
-def _dead_letter(topic: str, partition: Partition, record: Record, error: Exception) -> Output:
-    origin = {
-        "topic": partition.topic,
-        "partition": partition.id,
-        "offset": record.offset(),
-        "timestamp": record.timestamp()[1],
-        "error": type(error).__qualname__,
-        "message": str(error)[:_LONGEST_ERROR],
-    }
-    headers = header_pairs(record.headers())
-    headers += [(f"dead-letter.{k}", str(v).encode(errors="replace")) for k, v in origin.items()]
-    return Output(topic, record.value(), record.key(), headers)
