@@ -6,7 +6,21 @@ with start_cluster(nodes=3) as cluster:
 """
 
 from tests.brokers.cluster import Cluster
-from tests.brokers.launch import NoBackendError, start_cluster, start_secured_cluster
+from tests.brokers.launch import (
+    NoBackendError,
+    start_cluster,
+    start_proxied_cluster,
+    start_secured_cluster,
+)
+from tests.brokers.proxied import ProxiedCluster
 from tests.brokers.secured import SecuredCluster
 
-__all__ = ["Cluster", "NoBackendError", "SecuredCluster", "start_cluster", "start_secured_cluster"]
+__all__ = [
+    "Cluster",
+    "NoBackendError",
+    "ProxiedCluster",
+    "SecuredCluster",
+    "start_cluster",
+    "start_proxied_cluster",
+    "start_secured_cluster",
+]

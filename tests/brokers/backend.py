@@ -1,10 +1,14 @@
 """What a way of running Kafka nodes has to provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from signal import Signals
 
-from tests.brokers.settings import Placement, Ports
+import javaproperties
+
+from tests.brokers.settings import Placement, Ports, Settings, node_settings
 
 SHUTDOWN_SECONDS = 30
 
@@ -17,6 +21,17 @@ class Backend(ABC):
         self.ports = ports
         self.config_folder = folder / "config"
         self.config_folder.mkdir()
+
+    def configure(
+        self, node: int, overrides: Settings, advertised: Mapping[str, str] | None = None
+    ) -> None:
+        """Write the node's file. `advertised` has the listeners that clients reach elsewhere."""
+        placements = {each: self.placement(each) for each in self.ports}
+        own = placements[node]
+        placements[node] = replace(own, advertised={**own.advertised, **(advertised or {})})
+        settings = {**node_settings(node, placements), **overrides}
+        text = javaproperties.dumps({key: str(value) for key, value in settings.items()})
+        (self.config_folder / f"{node}.properties").write_text(text)
 
     @staticmethod
     @abstractmethod

@@ -25,6 +25,12 @@ class Cluster(TopicOperations):
 
     @property
     def servers(self) -> str:
+        """The bootstrap addresses for the clients under test."""
+        return self.direct_servers
+
+    @property
+    def direct_servers(self) -> str:
+        """The bootstrap addresses that lead through no proxy."""
         return ",".join(self.address(node) for node in self.nodes)
 
     @property
@@ -33,7 +39,8 @@ class Cluster(TopicOperations):
 
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient(self.config | {"allow.auto.create.topics": False, "log_level": 0})
+        config = self._client_config(self.direct_servers)
+        return AdminClient(config | {"allow.auto.create.topics": False})
 
     def address(self, node: int = 1, listener: str = "PLAINTEXT") -> str:
         return f"127.0.0.1:{self._backend.ports[node][listener]}"

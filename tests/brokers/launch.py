@@ -6,20 +6,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import javaproperties
-
 from tests.brokers.backend import Backend
 from tests.brokers.cluster import Cluster
 from tests.brokers.containers import DockerBackend
 from tests.brokers.jars import JarBackend
 from tests.brokers.ports import require_free, reserved_port
+from tests.brokers.proxied import ProxiedCluster
 from tests.brokers.secured import SecuredCluster, generate_keystore, security_settings
 from tests.brokers.settings import (
     PLAIN_LISTENERS,
+    PROXIED_LISTENERS,
     SECURED_LISTENERS,
     TEST_JVM,
     Settings,
-    node_settings,
 )
 
 BACKENDS: dict[str, type[Backend]] = {"docker": DockerBackend, "jars": JarBackend}
@@ -37,11 +36,23 @@ def start_cluster(
     jvm_options: str = TEST_JVM,
 ) -> Iterator[Cluster]:
     """Run one to three plain nodes. `settings` win over ours; `port` is the first node's."""
-    if nodes not in (1, 2, 3):
-        raise ValueError(f"A cluster has one to three nodes, not {nodes}")
     with _open_backend(nodes, PLAIN_LISTENERS, port, jvm_options) as backend:
-        _configure(backend, settings or {})
+        for node in backend.ports:
+            backend.configure(node, settings or {})
         cluster = Cluster(backend)
+        cluster.heal()
+        yield cluster
+
+
+@contextmanager
+def start_proxied_cluster(
+    nodes: int = 1, settings: Settings | None = None, jvm_options: str = TEST_JVM
+) -> Iterator[ProxiedCluster]:
+    """Run one to three plain nodes, each behind a link that can be slowed or black-holed."""
+    with (
+        _open_backend(nodes, PROXIED_LISTENERS, jvm_options=jvm_options) as backend,
+        closing(ProxiedCluster(backend, settings or {})) as cluster,
+    ):
         cluster.heal()
         yield cluster
 
@@ -51,7 +62,7 @@ def start_secured_cluster(settings: Settings | None = None) -> Iterator[SecuredC
     """Run one node with TLS, SASL and ACLs."""
     with _open_backend(1, SECURED_LISTENERS) as backend:
         generate_keystore(backend.config_folder)
-        _configure(backend, {**security_settings(backend), **(settings or {})})
+        backend.configure(1, {**security_settings(backend), **(settings or {})})
         cluster = SecuredCluster(backend)
         cluster.heal()
         cluster.register_scram_user()
@@ -62,6 +73,8 @@ def start_secured_cluster(settings: Settings | None = None) -> Iterator[SecuredC
 def _open_backend(
     nodes: int, listeners: list[str], port: int | None = None, jvm_options: str = TEST_JVM
 ) -> Iterator[Backend]:
+    if nodes not in (1, 2, 3):
+        raise ValueError(f"A cluster has one to three nodes, not {nodes}")
     backend_type = _choose_backend()
     with ExitStack() as stack:
         ports = {
@@ -84,11 +97,3 @@ def _choose_backend() -> type[Backend]:
         if backend.is_available():
             return backend
     raise NoBackendError("Kafka needs a running Docker engine, or Java 17+ and Maven")
-
-
-def _configure(backend: Backend, overrides: Settings) -> None:
-    placements = {node: backend.placement(node) for node in backend.ports}
-    for node in placements:
-        settings = {**node_settings(node, placements), **overrides}
-        text = javaproperties.dumps({key: str(value) for key, value in settings.items()})
-        (backend.config_folder / f"{node}.properties").write_text(text)

@@ -13,6 +13,7 @@ TEST_JVM = "-Xms64m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
 STOCK_JVM = "-Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20"
 
 PLAIN_LISTENERS = ["PLAINTEXT", "CONTROLLER", "INTERNAL"]
+PROXIED_LISTENERS = [*PLAIN_LISTENERS, "PROXIED"]
 SECURED_LISTENERS = [*PLAIN_LISTENERS, "SSL", "SASL_PLAINTEXT"]
 
 Settings = Mapping[str, object]
@@ -43,7 +44,7 @@ def node_settings(node: int, placements: Mapping[int, Placement]) -> Settings:
         "advertised.listeners": _listeners(own.advertised),
         "listener.security.protocol.map": (
             "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,INTERNAL:PLAINTEXT,"
-            "SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT"
+            "PROXIED:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT"
         ),
         "controller.listener.names": "CONTROLLER",
         "inter.broker.listener.name": "INTERNAL",
