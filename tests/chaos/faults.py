@@ -1,24 +1,28 @@
-"""The faults. Workers, brokers and topics each suffer theirs on a thread, so that they overlap."""
+"""The faults. Workers, brokers, links and topics each have a thread, so their faults overlap."""
 
 import logging
 import threading
 from collections import Counter
 from collections.abc import Callable
+from operator import methodcaller
 from random import Random
 
 from confluent_kafka import KafkaError, KafkaException
 
-from tests.brokers import Cluster
+from tests.brokers import ProxiedCluster
 from tests.chaos.checker import Checker, Log
 from tests.chaos.fleet import SHARDS, Fleet
+from tests.chaos.plan import Plan
 from tests.chaos.traffic import Traffic
 
 log = logging.getLogger("chaos")
 
-_TOPICS = [f"tenant-{number}" for number in range(7)]
+_MOST_TOPICS = 7
 _FEWEST_TOPICS = 4
 _MOST_PARTITIONS = 6
 _BURST = 5000
+_DELAYS = (0.01, 0.3)  # One way, in seconds.
+_BANDWIDTHS = (30_000, 125_000, 1_250_000)  # In bytes a second. A node serves about 100,000.
 # Kafka repeats a request that it forwarded to a controller that then failed.
 _DONE_ALREADY = {
     KafkaError.TOPIC_ALREADY_EXISTS,
@@ -28,7 +32,9 @@ _DONE_ALREADY = {
 
 
 class Faults:
-    def __init__(self, cluster: Cluster, fleet: Fleet, traffic: Traffic, checker: Checker) -> None:
+    def __init__(
+        self, plan: Plan, cluster: ProxiedCluster, fleet: Fleet, traffic: Traffic, checker: Checker
+    ) -> None:
         self.injected = Counter[str]()
         self.doomed_at: dict[Log, int] = {}
         self.living: dict[str, int] = {}
@@ -37,7 +43,8 @@ class Faults:
         self._cluster, self._fleet, self._traffic, self._checker = cluster, fleet, traffic, checker
         self._lives = Counter[str]()
         self._administering = threading.Lock()  # No node is lost in the middle of a request.
-        for topic in _TOPICS[:-1]:
+        self._topics = [f"{plan.input_prefix}{number}" for number in range(_MOST_TOPICS)]
+        for topic in self._topics[:-1]:
             self._create(topic, partitions=2)
 
     def on_workers(self, random: Random) -> None:
@@ -59,15 +66,33 @@ class Faults:
             self._count(kind, node)
             self.over.wait(random.uniform(1, 14))
             cluster.heal()
-            log.info("healed")
+            log.info("healed the brokers")
             if random.random() < 0.5 and not self.over.is_set():
                 with self._administering:
                     cluster.elect_preferred_leaders()
                 log.info("elected the preferred leaders")
 
+    def on_links(self, random: Random) -> None:
+        links = self._cluster.links
+        while not self.over.wait(random.uniform(2, 6)):
+            nodes = random.sample(list(links), random.choice([1, 1, len(links)]))
+            delay, bandwidth = random.uniform(*_DELAYS), random.choice(_BANDWIDTHS)
+            kinds = {
+                "link delays": methodcaller("slow", delay=delay),
+                "link throttles": methodcaller("slow", bandwidth=bandwidth),
+                "link black holes": methodcaller("black_hole"),
+            }
+            kind = random.choice(list(kinds))
+            for node in nodes:
+                kinds[kind](links[node])
+            self._count(kind, f"{nodes} by {kinds[kind]}")
+            self.over.wait(random.uniform(1, 14))
+            self._cluster.heal_links()
+            log.info("healed the links")
+
     def on_topics(self, random: Random) -> None:
         while not self.over.wait(random.uniform(1, 5)):
-            topic, partitions = random.choice(_TOPICS), random.randint(1, 3)
+            topic, partitions = random.choice(self._topics), random.randint(1, 3)
             kind = random.choice(["growths", "recreations", "deletions"])
             if topic not in self.living:
                 kind = "recreations" if self._lives[topic] else "creations"

@@ -1,35 +1,36 @@
-"""The worker processes, and their journals."""
+"""The worker processes."""
 
 import select
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tests.chaos.checker import Log
+import msgspec
+
+from tests.chaos.plan import Plan
 
 SHARDS = 3
 _EXIT_SECONDS = 20  # A worker's close takes 10 s at most.
 
 
 class Fleet:
-    def __init__(self, servers: str, folder: Path, plant: str | None) -> None:
-        self._servers, self._folder, self._plant = servers, folder, plant
+    def __init__(self, servers: str, folder: Path, plan: Plan) -> None:
+        self._servers, self._folder, self._plan = servers, folder, plan
         self._lock = threading.Lock()
         self._processes: dict[int, subprocess.Popen] = {}
-        self._read_up_to = dict.fromkeys(range(SHARDS), 0)
         for index in range(SHARDS):
-            self._journal(index).touch()
+            journal_path(folder, index).touch()
             self.start(index)
 
     def start(self, index: int) -> None:
-        arguments = [self._servers, index, SHARDS, self._journal(index), self._plant or ""]
+        journal, plan = journal_path(self._folder, index), msgspec.json.encode(self._plan)
+        arguments = [self._servers, f"{index}/{SHARDS}", journal, plan]
         with self._lock, self._log(index).open("a") as log:
             self._processes[index] = subprocess.Popen(
-                [sys.executable, "-m", "tests.chaos.worker", *map(str, arguments)],
+                [sys.executable, "-m", "tests.chaos.worker", *arguments],
                 cwd=Path(__file__).parents[2],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -46,18 +47,6 @@ class Fleet:
         with self._lock:
             ended = [i for i, process in self._processes.items() if process.poll() is not None]
             return [self._describe_exit(index) for index in ended]
-
-    def deliveries(self) -> Iterator[tuple[str, Log, range]]:
-        """What the journals have gained since the last call."""
-        for index, position in self._read_up_to.items():
-            with self._journal(index).open("rb") as journal:
-                journal.seek(position)
-                whole_lines = b"".join(journal.read().rpartition(b"\n")[:2])
-            self._read_up_to[index] += len(whole_lines)
-            for line in whole_lines.decode().splitlines():
-                pid, topic, *numbers = line.split()
-                partition, life, start, stop = map(int, numbers)
-                yield f"worker {index} (pid {pid})", Log(topic, life, partition), range(start, stop)
 
     def stop(self) -> list[str]:
         """Send SIGTERM, and report every worker that does not then exit cleanly."""
@@ -82,11 +71,12 @@ class Fleet:
         last_line = self._log(index).read_text().rstrip().rpartition("\n")[2]
         return f"crash: worker {index} exited with {self._processes[index].returncode}: {last_line}"
 
-    def _journal(self, index: int) -> Path:
-        return self._folder / f"worker-{index}.journal"
-
     def _log(self, index: int) -> Path:
         return self._folder / f"worker-{index}.log"
+
+
+def journal_path(folder: Path, index: int) -> Path:
+    return folder / f"worker-{index}.journal"
 
 
 def _kill(process: subprocess.Popen) -> None:

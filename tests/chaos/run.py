@@ -11,49 +11,53 @@ from pathlib import Path
 from random import Random
 
 from discovery.waiting import in_background
-from tests.brokers import Cluster
-from tests.chaos.checker import Checker, Ends, Verdict
+from tests.brokers import ProxiedCluster
+from tests.chaos.checker import Ends, Verdict
+from tests.chaos.evidence import Journals, OutputTopics
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
+from tests.chaos.plan import Plan
 from tests.chaos.traffic import Traffic
-from tests.chaos.worker import GROUP
 
+BROKER_SETTINGS = {"auto.create.topics.enable": "false"}
 PATIENCE = 90
 """A record that waits longer for its delivery, in seconds, is a hang."""
 
 
 @dataclass
 class Outcome:
+    plan: Plan
     faults: Counter[str]
     acknowledged: int
-    replayed: int
-    disorders: int
     longest_wait: float
     verdict: Verdict
 
 
-def run(cluster: Cluster, folder: Path, seconds: float, seed: int, plant: str | None) -> Outcome:
-    with closing(Fleet(cluster.servers, folder, plant)) as fleet:
-        return _Run(cluster, fleet).play(seconds, seed)
+def run(cluster: ProxiedCluster, folder: Path, plan: Plan) -> Outcome:
+    evidence = OutputTopics(cluster, plan) if plan.exactly_once else Journals(folder)
+    with closing(evidence), closing(Fleet(cluster.servers, folder, plan)) as fleet:
+        return _Run(plan, cluster, fleet, evidence).play()
 
 
 class _Run:
-    def __init__(self, cluster: Cluster, fleet: Fleet) -> None:
-        self._cluster, self._fleet = cluster, fleet
-        self._checker, self._traffic = Checker(), Traffic(cluster.servers)
-        self._faults = Faults(cluster, fleet, self._traffic, self._checker)
+    def __init__(
+        self, plan: Plan, cluster: ProxiedCluster, fleet: Fleet, evidence: Journals | OutputTopics
+    ) -> None:
+        self._plan, self._cluster, self._fleet, self._evidence = plan, cluster, fleet, evidence
+        self._checker, self._traffic = evidence.checker, Traffic(cluster.direct_servers)
+        self._faults = Faults(plan, cluster, fleet, self._traffic, self._checker)
         self._awaited: deque[tuple[float, Ends]] = deque()
         self._longest_wait = 0.0
         self._problems: list[str] = []
 
-    def play(self, seconds: float, seed: int) -> Outcome:
-        faults, checker, traffic = self._faults, self._checker, self._traffic
+    def play(self) -> Outcome:
+        plan, faults, checker, traffic = self._plan, self._faults, self._checker, self._traffic
         threads = [
-            in_background(partial(inject, Random(f"{seed} {inject.__name__}")))
-            for inject in (faults.on_workers, faults.on_brokers, faults.on_topics)
+            in_background(partial(inject, Random(f"{plan.seed} {inject.__name__}")))
+            for inject in (faults.on_workers, faults.on_brokers, faults.on_links, faults.on_topics)
         ]
         try:
-            self._watch(until=lambda: any(thread.done() for thread in threads), seconds=seconds)
+            self._watch(lambda: any(thread.done() for thread in threads), plan.seconds)
         finally:
             faults.over.set()
         self._watch(until=lambda: all(thread.done() for thread in threads))
@@ -64,23 +68,19 @@ class _Run:
         self._watch(until=lambda: not checker.behind(self._due()))
         if not self._problems:
             self._problems = self._fleet.stop() or self._uncommitted()
-        self._read_journals()
+        self._fleet.close()  # After a problem they still run, and the evidence would have no end.
+        self._problems += self._evidence.read_to_end()
         verdict = checker.verdict(traffic.ends(), faults.doomed_at)
         verdict.problems[:0] = self._problems
-        counts = (traffic.acknowledged, checker.replayed, len(checker.disorders))
-        return Outcome(faults.injected, *counts, self._longest_wait, verdict)
+        return Outcome(plan, faults.injected, traffic.acknowledged, self._longest_wait, verdict)
 
     def _watch(self, until: Callable[[], bool], seconds: float = math.inf) -> None:
         deadline = time.monotonic() + seconds
         while not (self._problems or until()) and time.monotonic() < deadline:
             time.sleep(0.05)
             self._traffic.keep_pace()
-            self._read_journals()
+            self._evidence.read()
             self._problems += self._fleet.crashes() + self._hangs()
-
-    def _read_journals(self) -> None:
-        for delivery in self._fleet.deliveries():
-            self._checker.deliver(*delivery)
 
     def _due(self, ends: Ends | None = None) -> Ends:
         """Without the deleted logs, which were read as far as is due before they went."""
@@ -97,7 +97,8 @@ class _Run:
         return [f"hang: {log} is {PATIENCE} s behind" for log in behind if waited > PATIENCE]
 
     def _uncommitted(self) -> list[str]:
-        committed = {key: offset for key, (offset, _) in self._cluster.committed(GROUP).items()}
+        commits = self._cluster.committed(self._plan.group)
+        committed = {key: offset for key, (offset, _) in commits.items()}
         return [
             f"not committed: {log} ends at {end}, but a restart would begin at {offset}"
             for log, end in self._due().items()

@@ -1,26 +1,26 @@
 import pytest
 
-from tests.chaos.checker import Checker, Log
+from tests.chaos.checker import DeliveryChecker, Log, Verdict
 
 OLD, NEW = Log("t", 0, 0), Log("t", 1, 0)
 
 
 def judge(deliveries, acknowledged, doomed_at=None):
-    checker = Checker()
+    checker = DeliveryChecker()
     for process, log, start, stop in deliveries:
         checker.deliver(process, log, range(start, stop))
     verdict = checker.verdict(acknowledged, doomed_at or {})
-    assert bool(verdict.problems) == bool(verdict.lost or checker.disorders)
-    return verdict.lost, len(checker.disorders), verdict.excused
+    assert bool(verdict.problems) == bool(verdict.lost or verdict.disorders)
+    return verdict.lost, verdict.disorders, verdict.excused
 
 
 def test_a_replay_after_a_restart_passes_and_is_counted():
-    checker = Checker()
+    checker = DeliveryChecker()
     checker.deliver("a", OLD, range(6))
     assert checker.behind({OLD: 10}) == [OLD]
     checker.deliver("b", OLD, range(4, 10))
-    assert (checker.replayed, checker.behind({OLD: 10})) == (2, [])
-    assert checker.verdict({OLD: 10}, {}).problems == []
+    assert checker.behind({OLD: 10}) == []
+    assert checker.verdict({OLD: 10}, {}) == Verdict(repeated=2)
 
 
 @pytest.mark.parametrize(

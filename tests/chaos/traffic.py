@@ -84,6 +84,11 @@ class Traffic:
             self.acknowledged += 1
 
 
+def life_of(value: bytes) -> int:
+    """The life of its topic in which a record was written."""
+    return int(value.split()[0])
+
+
 def _partitions_known(producer: Producer, topic: str) -> int:
     try:
         return len(producer.list_topics(topic, timeout=3).topics[topic].partitions)
