@@ -4,18 +4,20 @@ import json
 import re
 import subprocess
 import sys
-from functools import cache
+from collections import Counter
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
 import discovery
 from tests.brokers import NoBackendError, start_cluster
+from tests.support import wait_until
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-LAST_BLOCK = "the last block begins"
+TENANTS, VALUES = ("tenant-a", "tenant-b"), [json.dumps({"n": n}) for n in range(3)]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -38,31 +40,98 @@ def tenants(own_cluster):
     for topic in own_cluster.admin.list_topics(timeout=30).topics:
         if not topic.startswith("__"):
             own_cluster.delete_topic(topic)
-    for topic in ("tenant-a", "tenant-b"):
+    for topic in TENANTS:
         own_cluster.create_topic(topic, 2)
         for partition in range(2):
-            own_cluster.produce(topic, [json.dumps({"n": n}) for n in range(3)], partition)
+            own_cluster.produce(topic, VALUES, partition)
     return own_cluster
+
+
+def run_blocks(blocks, folder, has_served=None, deadline=60):
+    """Run the blocks as one program, which must exit with 0 by the deadline.
+
+    With `has_served`, the last block is a service. It may keep running, but by the deadline that
+    function must accept what it has printed.
+    """
+    headings = [f"--- block {number} ---" for number in range(1, len(blocks) + 1)]
+    parts = (f"print({heading!r})\n{code}" for heading, code in zip(headings, blocks, strict=True))
+    (folder / "page.py").write_text("\n".join(parts))
+    log = folder / "page.log"
+
+    def service_is_done():
+        _, began, printed = log.read_text().partition(headings[-1])
+        return has_served and began and has_served(printed)
+
+    command = [sys.executable, "-u", "page.py"]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
+    ):
+        try:
+            wait_until(lambda: process.poll() is not None or service_is_done(), deadline)
+        except TimeoutError:
+            pytest.fail(f"An example still runs after {deadline} s:\n{log.read_text()}")
+        finally:
+            exit_code = process.poll()
+            process.kill()
+    printed = log.read_text()
+    assert exit_code in (0, None), f"An example exited with {exit_code}:\n{printed}"
+    assert "Traceback" not in printed, f"An example printed a traceback:\n{printed}"
+    assert headings[-1] in printed, f"An example ended the program early:\n{printed}"
+    assert not has_served or service_is_done(), f"The service left its job undone:\n{printed}"
+
+
+def readme_has_served(cluster, printed):
+    """It is shard 0 of 3, and has to print and commit all that this shard owns."""
+    owned = [(t, p) for t in TENANTS for p in range(2) if discovery.ownership.spread(t, p, 3) == 0]
+    assert owned
+    lines = [f"{topic} {value.encode()}" for topic, _ in owned for value in VALUES]
+    if not Counter(lines) <= Counter(printed.splitlines()):
+        return False
+    offsets = {key: offset for key, (offset, _) in cluster.committed("billing").items()}
+    return offsets == dict.fromkeys(owned, len(VALUES))
 
 
 @pytest.mark.parametrize("page", list(filter(own_blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tenants, tmp_path):
-    *earlier, last = own_blocks(page)
-    script = "\n".join([*earlier, f"print({LAST_BLOCK!r})", last])
-    (tmp_path / "page.py").write_text(script.replace("localhost:9092", tenants.servers))
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([sys.executable, "-u", "page.py"], cwd=tmp_path, **pipes) as process:
-        lines = iter(process.stdout.readline, f"{LAST_BLOCK}\n")
-        output = "".join(iter(lambda: next(lines, ""), ""))
-        try:
-            process.wait(timeout=8)
-        except subprocess.TimeoutExpired:  # The last block may be a service.
-            process.terminate()
-        output += process.stdout.read()
-    assert process.returncode in (0, -15), output
-    assert "Traceback" not in output
-    if page.name == "README.md":
-        assert output.count('{"n": 2}') > 0
+    blocks = [code.replace("localhost:9092", tenants.servers) for code in own_blocks(page)]
+    is_service = page.name == "README.md"
+    run_blocks(blocks, tmp_path, partial(readme_has_served, tenants) if is_service else None)
+
+
+HANG, SERVE = "import threading; threading.Event().wait()", "print('served')"
+
+
+def has_said_served(printed):
+    return "served" in printed
+
+
+@pytest.mark.parametrize(
+    ("blocks", "has_served"),
+    [
+        pytest.param(["pass", HANG], None, id="the last block"),
+        pytest.param([HANG, "pass"], None, id="an earlier block"),
+        pytest.param([SERVE, HANG, SERVE], has_said_served, id="a block before a service"),
+        pytest.param([SERVE, HANG], has_said_served, id="a service that does nothing"),
+    ],
+)
+def test_an_example_that_hangs_fails(blocks, has_served, tmp_path):
+    with pytest.raises(pytest.fail.Exception, match="still runs"):
+        run_blocks(blocks, tmp_path, has_served, deadline=0.5)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "has_served", "complaint"),
+    [
+        (["raise SystemExit(3)"], None, "exited with 3"),
+        (["raise SystemExit(0)", "pass"], None, "ended the program early"),
+        (["import threading; threading.Thread(target=lambda: 1 / 0).start()"], None, "a traceback"),
+        (["pass"], has_said_served, "left its job undone"),
+    ],
+)
+def test_an_example_that_ends_badly_fails(blocks, has_served, complaint, tmp_path):
+    with pytest.raises(AssertionError, match=complaint):
+        run_blocks(blocks, tmp_path, has_served)
 
 
 @each_page
