@@ -66,7 +66,9 @@ class _Run:
         for topic in faults.living:
             traffic.end(topic)
         self._watch(until=lambda: not checker.behind(self._due()))
-        if not self._problems:
+        if self._problems:
+            self._problems.append("cut short: what was still to be read counts as lost")
+        else:
             self._problems = self._fleet.stop() or self._uncommitted()
         self._fleet.close()  # After a problem they still run, and the evidence would have no end.
         self._problems += self._evidence.read_to_end()
