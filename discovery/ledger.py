@@ -14,6 +14,8 @@ class _Entry:
     # Each id is kept, not just the highest: that would hide one that was briefly unlisted.
     partitions: dict[int, Partition] = field(default_factory=dict)
     absent_since: float | None = None
+    unlisted_since: dict[int, float] = field(default_factory=dict)
+    """The partitions that are absent while their topic is listed."""
     former_ids: frozenset[str | None] = frozenset()
     recreated_at: float = 0.0
 
@@ -35,7 +37,7 @@ class Ledger:
 
     def highest_id(self, topic: str) -> int | None:
         entry = self._entries.get(topic)
-        return max(entry.partitions) if entry else None
+        return max(entry.partitions, default=None) if entry else None
 
     def add(self, partition: Partition) -> bool:
         """Record one partition, and say whether it was new."""
@@ -69,6 +71,8 @@ class Ledger:
             entry = self._entries.get(topic)
             if topic in listed or topic in unavailable:
                 draft.present(topic, entry, listed.get(topic, ()))
+                if topic not in unavailable:
+                    draft.note_unlisted(topic, entry, listed[topic])
             else:
                 draft.absent(topic, entry)
 
@@ -110,7 +114,7 @@ class _Draft:
         elif entry.absent_since is None:
             self.entries[topic] = replace(entry, absent_since=self.now)
             self.missing.append(topic)
-        elif self.now - entry.absent_since < self.grace:
+        elif not self._is_over(entry.absent_since):
             self.missing.append(topic)
         else:
             self.deleted.append(topic)
@@ -142,6 +146,27 @@ class _Draft:
             former_ids = frozenset(partition.topic_id for partition in gone.values())
             entry = replace(entry, former_ids=former_ids, recreated_at=self.now)
         self.entries[topic] = entry
+
+    def note_unlisted(
+        self, topic: str, entry: _Entry | None, listed: Collection[Partition]
+    ) -> None:
+        """Remove the partitions that a listed topic has lacked for the whole grace period."""
+        entry = self.entries.get(topic, entry) or _Entry()
+        unlisted = entry.partitions.keys() - {partition.id for partition in listed}
+        if not unlisted and not entry.unlisted_since:
+            return
+        self.doubts = True
+        since = {id: entry.unlisted_since.get(id, self.now) for id in unlisted}
+        gone = {id for id in unlisted & entry.unlisted_since.keys() if self._is_over(since[id])}
+        self.removed += (entry.partitions[id] for id in gone)
+        self.entries[topic] = replace(
+            entry,
+            partitions={id: each for id, each in entry.partitions.items() if id not in gone},
+            unlisted_since={id: time for id, time in since.items() if id not in gone},
+        )
+
+    def _is_over(self, since: float) -> bool:
+        return self.now - since >= self.grace
 
 
 def _are_the_same_objects(these: Sequence[object], those: Sequence[object]) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, Generic
 
 from discovery.discoverer import PartitionDiscoverer
 from discovery.model.claim import Commit
-from discovery.model.partition import Partition, Unavailable
+from discovery.model.partition import LeaderEpoch, LogEnd, Partition, Unavailable
 from discovery.model.record import Output, R
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
@@ -28,6 +28,8 @@ class Fetched(Generic[R]):
     next_offset: int
     size: int
     """Roughly how many bytes the records hold."""
+    epoch: LeaderEpoch | None = None
+    """Of the last record, where the source has leader epochs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +41,17 @@ class OutOfRange:
 
 
 class Reader(ABC, Generic[R]):
-    """Fetches records. Only the worker's reader thread calls it, but for the two noted methods."""
+    """Fetches records. Only the worker's reader thread calls it, but where noted."""
 
     @abstractmethod
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         """Start reading these partitions too, without disturbing the others."""
+
+    def assign_at_epochs(
+        self, offsets: Mapping[Partition, int], epochs: Mapping[Partition, LeaderEpoch]
+    ) -> None:
+        """Like `assign`. A log that was cut back since `epochs` were read is out of range."""
+        self.assign(offsets)
 
     @abstractmethod
     def unassign(self, partitions: Collection[Partition]) -> None:
@@ -64,6 +72,13 @@ class Reader(ABC, Generic[R]):
     def favour_breadth(self) -> None:
         """Prefer a little of many partitions, as they are handled side by side. From any thread."""
 
+    def recover(self) -> None:
+        """Records wait at the source, and none arrives: try another way. From any thread."""
+
+    def last_error(self) -> str | None:
+        """What has gone wrong lately that no call has raised. From any thread."""
+        return None
+
     def close(self) -> None:
         pass
 
@@ -82,6 +97,14 @@ class Offsets(ABC):
     def at_time(self, partitions: Collection[Partition], moment: datetime) -> dict[Partition, int]:
         """The first offset stamped `moment` or later, or else the latest."""
 
+    def ends(self, positions: Mapping[Partition, int]) -> dict[Partition, LogEnd]:
+        """Where the logs end that have been read up to `positions`."""
+        return {partition: LogEnd(end, end) for partition, end in self.latest(positions).items()}
+
+    def why_unanswered(self, partition: Partition) -> str:
+        """Why the last look-up left `partition` out."""
+        return "is its leader down?"
+
     def cut_back(self, offsets: Mapping[Partition, int]) -> set[Partition]:
         """The partitions whose log is known to have been cut back behind these offsets."""
         return {p for p, end in self.latest(offsets).items() if offsets[p] > end}
@@ -92,6 +115,13 @@ class OffsetStore(ABC):
 
     accepts_outputs = False
     """Whether `write` can deliver the records of `Batch.send`."""
+    is_transactional = False
+    """Whether `write` stores all or nothing, under a lock that `take_over` gets for this index."""
+
+    @property
+    def cluster_id(self) -> str | None:
+        """Names the system that holds the topics, if commits can be mirrored to another."""
+        return None
 
     @abstractmethod
     def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
@@ -110,6 +140,13 @@ class OffsetStore(ABC):
     def open(self) -> None:  # noqa: B027
         """Called once the discoverer is open, before a worker's first read."""
 
+    def take_over(self) -> None:  # noqa: B027
+        """End the transactions of this index's last worker. Until then, reads may be stale."""
+
+    def other_consumer(self, unclaimed: Collection[Partition] = ()) -> str | None:
+        """Say who else consumes in this group, or has committed `unclaimed` as just read."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         pass
 
@@ -122,6 +159,10 @@ class Connection(Generic[R]):
     reader: Reader[R]
     offsets: Offsets
     store: OffsetStore | None = None
+
+    @property
+    def cluster_id(self) -> str | None:
+        return self.store.cluster_id if self.store else None
 
 
 class Source(ABC, Generic[R]):

@@ -1,14 +1,18 @@
 """The AdminClient that discovery, offset look-ups and commits share."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from connectors.kafka.causes import Causes
+from connectors.kafka.leaks import expected_to_fail
+from connectors.kafka.limits import Timeout
 from connectors.kafka.settings import Settings
 from discovery import ClosedError, SourceError, TransientError
 from discovery.waiting import Wakeup, in_background
@@ -24,6 +28,10 @@ GROUP_TIMEOUT = 3000.0
 librdkafka 2.16 aborts the process if it has timed one out itself and then finds the coordinator.
 """
 
+OWN_TIMEOUTS = {"socket.timeout.ms": 60_000}
+"""For a client whose requests are timed out here, and which is then replaced."""
+
+_LONGEST_TIMEOUT = 60.0
 _CONNECT_TIMEOUT = 8.0
 _DOWN_TIMEOUT = 2.0  # When every address refuses, there is little to wait for.
 
@@ -35,7 +43,9 @@ class Admin:
         self.settings = settings
         self.is_mock = False
         """librdkafka's mock cluster cannot describe topics or groups."""
+        self.cluster_id: str | None = None
         self._causes = Causes(settings)
+        self._timeouts = defaultdict[str, Timeout](lambda: Timeout(TIMEOUT, _LONGEST_TIMEOUT))
         self._client: AdminClient | None = None
         self._open = self._stale = False
 
@@ -45,7 +55,8 @@ class Admin:
         self._client = wakeup.call(self._new_client)
         self._open, self._stale = True, False
         try:
-            self.is_mock = self._cluster_id(wakeup).startswith("mockCluster")
+            self.cluster_id = self._cluster_id(wakeup)
+            self.is_mock = self.cluster_id.startswith("mockCluster")
         except BaseException:
             self.close(patience=0)  # Or it would go on trying a wrong password.
             raise
@@ -61,17 +72,30 @@ class Admin:
     def list_topics(self) -> ClusterMetadata:
         client = self._current()
         try:
-            return client.list_topics(timeout=TIMEOUT)
+            with self.timeout_for("listing") as timeout:
+                return client.list_topics(timeout=timeout)
         except KafkaException as error:
             raise self.no_answer("listing topics", error.args[0]) from None
 
+    @contextmanager
+    def timeout_for(self, kind: str) -> Iterator[float]:
+        """The seconds to allow a request whose answer grows with the cluster."""
+        timeout, began = self._timeouts[kind], time.monotonic()
+        try:
+            yield timeout.seconds
+        finally:
+            if (took := time.monotonic() - began) < timeout.seconds:
+                timeout.note_answer(took)
+            elif self._is_connected():  # In an outage, the client that replaces it never is.
+                timeout.note_timeout()
+
     def ask(
-        self, request: Callable[[AdminClient], Mapping[K, Future[Any]]]
+        self, request: Callable[[AdminClient], Mapping[K, Future[Any]]], timeout: float = TIMEOUT
     ) -> dict[K, Any | KafkaError]:
         """Send a request, which must carry a timeout, and give each part's result or error."""
         client = self._current()  # Held to the end: dropping a client abandons its futures.
         futures = request(client)
-        deadline = time.monotonic() + TIMEOUT + 1
+        deadline = time.monotonic() + timeout + 1
         answers = {}
         for key, future in futures.items():
             try:
@@ -101,6 +125,12 @@ class Admin:
             if (causes.rejected and causes.all_down) or time.monotonic() - began > patience:
                 raise SourceError(causes.explain_first_contact())
 
+    def _is_connected(self) -> bool:
+        """Whether the client has had an answer from the cluster."""
+        with expected_to_fail():
+            return (client := self._client) is not None and bool(client.cluster_id(0))
+        return False
+
     def _try_cluster_id(self) -> str | None:
         try:
             return str(self._current().cluster_id(0.1))
@@ -121,7 +151,7 @@ class Admin:
         return client
 
     def _new_client(self) -> AdminClient:
-        return self.settings.client(AdminClient, forced={"error_cb": self._causes})
+        return self.settings.client(AdminClient, OWN_TIMEOUTS, {"error_cb": self._causes})
 
     def _discard(self, patience: float) -> None:
         # Dropping the last reference joins the client's threads, which a stuck DNS look-up delays.

@@ -29,10 +29,14 @@ class Causes:
     def __call__(self, error: KafkaError) -> None:
         code = error.code()
         self.all_down |= code == KafkaError._ALL_BROKERS_DOWN
-        if code in _ADVICE or (code != KafkaError._ALL_BROKERS_DOWN and not self.rejected):
-            self._error, self._at = error, time.monotonic()
+        if code != KafkaError._ALL_BROKERS_DOWN:
+            self.note(error)
         if users_callback := self._settings.get("error_cb"):
             users_callback(error)
+
+    def note(self, error: KafkaError) -> None:
+        if error.code() in _ADVICE or not self.rejected:
+            self._error, self._at = error, time.monotonic()
 
     @property
     def rejected(self) -> bool:
@@ -40,12 +44,17 @@ class Causes:
         error = self._recent()
         return error is not None and error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
-    def explain(self, problem: str) -> str:
+    @property
+    def latest(self) -> str | None:
         error = self._recent()
         if error is None:
-            return f"{problem}: no answer; {_GENERAL_ADVICE}"
-        cause = " ".join(_NOISE.sub("", self._settings.redact(error.str())).split())
-        return f"{problem}: {cause}; {_ADVICE.get(error.code(), _GENERAL_ADVICE)}"
+            return None
+        return " ".join(_NOISE.sub("", self._settings.redact(error.str())).split())
+
+    def explain(self, problem: str) -> str:
+        error = self._recent()
+        advice = _ADVICE.get(error.code(), _GENERAL_ADVICE) if error else _GENERAL_ADVICE
+        return f"{problem}: {self.latest or 'no answer'}; {advice}"
 
     def explain_first_contact(self) -> str:
         problem = f"cannot reach Kafka at {self._settings.servers}"

@@ -1,5 +1,6 @@
 """Listing Kafka's topics and partitions, without ever creating one."""
 
+import logging
 import re
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain, islice
@@ -19,6 +20,8 @@ from discovery import (
     Unavailable,
     ownership,
 )
+
+log = logging.getLogger("discovery")
 
 _LEGAL_NAME = re.compile(r"(?!\.\.?$)[a-zA-Z0-9._-]{1,249}")
 _IDS_PER_ROUND = 100
@@ -50,6 +53,7 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
         self.needs_read = False
         """Whether a topic that may be described, but not read, counts as unavailable."""
         self._listing: Listing | None = None
+        self._has_warned_of_ids = False
         self._described: dict[str, list[Partition]] = {}  # The longest unchecked come first.
 
     def initialize_connections(self) -> None:
@@ -102,8 +106,19 @@ class KafkaPartitionDiscoverer(PartitionDiscoverer):
                 # The ledger is quickest to see that nothing has changed in the same objects.
                 is_same = before and before == answer and before[0].topic_id == answer[0].topic_id
                 self._described[topic] = before if is_same else answer
+                if answer and answer[0].topic_id is None and not self.admin.is_mock:
+                    self._warn_of_missing_ids()
             elif answer.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 unavailable.append(Unavailable(topic, "not authorized: grant Read on the topic"))
             elif answer.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 unavailable.append(Unavailable(topic, answer.str()))
         return unavailable
+
+    def _warn_of_missing_ids(self) -> None:
+        if not self._has_warned_of_ids:
+            self._has_warned_of_ids = True
+            log.warning(
+                "this broker has no topic ids, so a topic that is deleted and created again may go "
+                "unnoticed, and its first records be skipped: upgrade to Kafka 2.8 or later, or "
+                "never use a topic's name twice"
+            )

@@ -1,5 +1,7 @@
 """Writing the records that batches send."""
 
+import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -8,21 +10,25 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from connectors.kafka.admin import TIMEOUT
-from connectors.kafka.settings import Settings
+from connectors.kafka.causes import Causes
+from connectors.kafka.limits import Batching, Timeout
+from connectors.kafka.settings import LARGEST_MESSAGE, Settings
 from discovery import CommitError, Output, TransientError
 from discovery.model.record import header_pairs
 
+log = logging.getLogger("discovery")
+
 _DEFAULTS = {
     "partitioner": "murmur2_random",  # Places a key where Java clients do.
-    "message.max.bytes": 100_000_000,  # The topic's own limit decides.
+    "message.max.bytes": LARGEST_MESSAGE,  # The topic's own limit decides.
     "topic.metadata.propagation.max.ms": 3000,
 }
 _FORCED = {"enable.idempotence": True, "delivery.report.only.error": False}
-# These speak of the producer or its transaction, not of the record.
-_PASSING = {
-    KafkaError._MSG_TIMED_OUT,
-    KafkaError._TIMED_OUT,
-    KafkaError._TIMED_OUT_QUEUE,
+# Or the records behind a refused one would be written, and it would follow them out of order.
+_WITHOUT_TRANSACTIONS = {"enable.gapless.guarantee": True}
+_TIMEOUTS = {KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE}
+# These speak of the producer, its transaction or the cluster's health, not of the record.
+_PASSING = _TIMEOUTS | {
     KafkaError._PURGE_QUEUE,
     KafkaError._PURGE_INFLIGHT,
     KafkaError._STATE,
@@ -35,52 +41,68 @@ _PASSING = {
     KafkaError.UNKNOWN_PRODUCER_ID,
     KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
 }
+_TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 _ADVICE = {
     KafkaError.UNKNOWN_TOPIC_OR_PART: "create the topic",
     KafkaError._UNKNOWN_TOPIC: "create the topic",
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "grant Write on the topic",
-    KafkaError.MSG_SIZE_TOO_LARGE: (
-        "raise the topic's max.message.bytes above both the record's size and batch.size"
-    ),
+    KafkaError.MSG_SIZE_TOO_LARGE: "raise the topic's max.message.bytes above the record's size",
+    KafkaError.RECORD_LIST_TOO_LARGE: "raise the topic's segment.bytes above the record's size",
     KafkaError.INVALID_RECORD: "a compacted topic takes only records with a key",
 }
+
+_Failure = tuple[Output, KafkaError]
+
+
+class TooLargeError(TransientError):
+    """A topic has refused a batch, and the next producer will make smaller ones."""
+
+
+class TooSlowError(TransientError):
+    """The broker has not acknowledged the records in time."""
 
 
 class Outputs:
     """A producer, made on first use."""
 
     def __init__(self, settings: Settings, extra: Mapping[str, Any] | None = None) -> None:
+        self.extra = dict(extra or _WITHOUT_TRANSACTIONS)
+        """Settings for the next producer."""
+        self.causes = Causes(settings)
         self._settings = settings
-        self._extra = extra or {}
         self._producer: Producer | None = None
         self._known_topics: set[str] = set()
+        self._patience = Timeout(least=10, most=160)
+        size = str(settings.get("batch.size"))
+        self._batching = Batching(int(size) if size.isdecimal() else 10**6)
 
     @property
     def producer(self) -> Producer:
         if self._producer is None:
-            self._producer = self._settings.client(Producer, _DEFAULTS, {**_FORCED, **self._extra})
+            forced = {**_FORCED, **self.extra, **self._batching.settings, "error_cb": self.causes}
+            self._producer = self._settings.client(Producer, _DEFAULTS, forced)
         return self._producer
 
     def deliver(self, outputs: Sequence[Output]) -> None:
         """Write `outputs`, and mark each that the broker acknowledges."""
-        if not outputs:
-            return
-        try:
-            self.write(outputs, mark=True)
-        except BaseException as error:
-            self.close()  # What it still holds would land out of order with the next try.
-            if isinstance(error, KafkaException):  # Fatal to that producer, but not to the next.
-                raise TransientError(f"the producer failed: {error.args[0].str()}") from None
-            raise
+        while outputs := [output for output in outputs if not output.delivered]:
+            try:
+                self.write(outputs, mark=True)
+            except BaseException as error:
+                self.close()  # What it still holds would land out of order with the next try.
+                if isinstance(error, KafkaException):  # Fatal to this producer, not to the next.
+                    raise TransientError(f"the producer failed: {error.args[0].str()}") from None
+                if not isinstance(error, TooLargeError):
+                    raise
 
     def write(self, outputs: Sequence[Output], *, mark: bool) -> None:
         """Produce `outputs`, and wait for the broker as long as it makes progress."""
         producer = self.producer
-        failures: list[tuple[str, KafkaError]] = []
+        failures: list[_Failure] = []
 
         def report(output: Output, error: KafkaError | None, _: Message | None) -> None:
             if error:
-                failures.append((output.topic, error))
+                failures.append((output, error))
             else:
                 output.delivered = mark
 
@@ -101,8 +123,8 @@ class Outputs:
                 report(output, error.args[0], None)
                 break
         self._drain()
-        if failures:  # One refusal can take the other records down with it.
-            raise _classify(*min(failures, key=lambda failure: failure[1].code() in _PASSING))
+        if failures:
+            raise self._classify(failures)
 
     def close(self) -> None:
         if self._producer is not None:
@@ -117,15 +139,42 @@ class Outputs:
         try:
             self.producer.list_topics(topic, timeout=TIMEOUT)
         except KafkaException as error:
-            raise TransientError(f"cannot look {topic!r} up: {error.args[0].str()}") from None
+            problem = f"looking {topic!r} up failed ({error.args[0].name()})"
+            raise TransientError(self.causes.explain(problem)) from None
         self._known_topics.add(topic)
 
     def _drain(self) -> None:
-        producer = self.producer
-        with _unmasking():
-            while (before := len(producer)) and (left := producer.flush(TIMEOUT)):
-                if left >= before:
-                    raise TransientError(f"{left} sent records are not acknowledged yet")
+        producer, longest = self.producer, 0.0
+        while before := len(producer):
+            began = time.monotonic()
+            try:
+                with _unmasking():
+                    left = producer.flush(self._patience.seconds)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError._GAPLESS_GUARANTEE:
+                    raise
+                continue  # The delivery reports that follow have the cause.
+            if left >= before:
+                self._patience.note_timeout()
+                raise TooSlowError(f"{left} sent records are not acknowledged yet")
+            longest = max(longest, time.monotonic() - began)
+            self._patience.note_answer(longest)
+
+    def _classify(self, failures: list[_Failure]) -> Exception:
+        # One refusal can take the other records down with it.
+        output, error = min(failures, key=lambda failure: failure[1].code() in _PASSING)
+        code, problem = error.code(), f"writing to {output.topic!r} failed: {error.str()}"
+        if code in _PASSING:
+            return (TooSlowError if code in _TIMEOUTS else TransientError)(problem)
+        sizes = [len(each.value or b"") for each, cause in failures if cause.code() in _TOO_LARGE]
+        if code in _TOO_LARGE and self._batching.give_way(sizes):
+            log.info("%s; trying again with %s", problem, self._batching.settings)
+            return TooLargeError(problem)
+        advice = _ADVICE.get(code, "check the topic's name and settings")
+        return CommitError(
+            f"cannot write to topic {output.topic!r}, so the offsets stay put: {error.str()}; "
+            f"{advice}"
+        )
 
 
 @contextmanager
@@ -140,12 +189,3 @@ def _unmasking() -> Iterator[None]:
         if isinstance(cause, KafkaException):
             raise cause from None
         raise
-
-
-def _classify(topic: str, error: KafkaError) -> Exception:
-    if error.code() in _PASSING:
-        return TransientError(f"writing to {topic!r} failed: {error.str()}")
-    advice = _ADVICE.get(error.code(), "check the topic's name and settings")
-    return CommitError(
-        f"cannot write to topic {topic!r}, so the offsets stay put: {error.str()}; {advice}"
-    )

@@ -13,6 +13,12 @@ from connectors.kafka.forks import Client, make_client
 from connectors.kafka.tokens import TokenError, primed
 from discovery import ConfigError
 
+LARGEST_MESSAGE = 1_000_000_000
+"""The most that the client can be told to allow, in bytes."""
+
+UNSET = object()
+"""As a forced value, it leaves the setting to the client."""
+
 _DEFAULTS = {
     "client.id": "partition-discovery",
     # librdkafka's own 30 s and 60 s would hide a frozen broker for over a minute.
@@ -77,8 +83,11 @@ class Settings:
             "allow.auto.create.topics": False,
             **(forced or {}),
         }
+        if "compression.codec" in (forced or {}):
+            config.pop("compression.type", None)  # Its other name.
         if config.get("oauth_cb") and self.protocol.startswith("SASL_"):
             config["oauth_cb"] = primed(config["oauth_cb"], config.get("sasl.oauthbearer.config"))
+        config = {key: value for key, value in config.items() if value is not UNSET}
         try:
             return make_client(kind, config)
         except (KafkaException, TypeError, ValueError) as error:

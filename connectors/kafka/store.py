@@ -1,7 +1,9 @@
 """Commits as ordinary group offsets, so that Kafka's own tools can read them."""
 
+import logging
+import time
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from itertools import islice
 
 from confluent_kafka import (
     Consumer,
@@ -12,32 +14,28 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from connectors.kafka.admin import GROUP_TIMEOUT, TIMEOUT, Admin
+from connectors.kafka.admin import GROUP_TIMEOUT, OWN_TIMEOUTS, TIMEOUT, Admin
 from connectors.kafka.causes import Causes
+from connectors.kafka.expiry import counts_from_last_member, keep_offsets
+from connectors.kafka.group import Group, has_had_members
 from connectors.kafka.leaks import expected_to_fail
+from connectors.kafka.limits import RequestSize
 from connectors.kafka.outputs import Outputs
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
+from discovery.model.partition import name_some
 from discovery.source import OffsetStore
 from discovery.waiting import in_background
 
-_PER_REQUEST = 1000  # The client matches answers to questions in quadratic time.
-_NOT_AUTHORIZED = KafkaError.GROUP_AUTHORIZATION_FAILED
-_COORDINATOR_TROUBLE = {
-    KafkaError.NOT_COORDINATOR,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.REQUEST_TIMED_OUT,
-}
+log = logging.getLogger("discovery")
+
+_FEW = 100
 _TOPIC_TROUBLE = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.UNKNOWN_TOPIC_ID,
 }
-_MEMBER_TROUBLE = {
-    KafkaError.UNKNOWN_MEMBER_ID,
-    KafkaError.REBALANCE_IN_PROGRESS,
-    KafkaError.ILLEGAL_GENERATION,
-    KafkaError.STALE_MEMBER_EPOCH,
-}
+# One request must fit one batch of __consumer_offsets. Kafka 4 answers UNKNOWN if it does not.
+TOO_MANY_OFFSETS = {KafkaError.INVALID_COMMIT_OFFSET_SIZE, KafkaError.UNKNOWN}
 
 
 class KafkaStore(OffsetStore):
@@ -48,44 +46,69 @@ class KafkaStore(OffsetStore):
     """
 
     accepts_outputs = True
-    _isolation = "read_uncommitted"  # An open transaction's offsets need not be waited for.
 
     def __init__(self, admin: Admin, group: str) -> None:
         self._admin = admin
-        self._group = group
+        self._group = Group(admin, group)
         self._causes = Causes(admin.settings)
         self._outputs = Outputs(admin.settings)
         self._consumer: Consumer | None = None
+        self._isolation = "read_uncommitted"  # An open transaction's offsets are not waited for.
+        self._read_size, self._write_size = RequestSize(), RequestSize()
+        self._shortens_claims = self._had_members = False
+        self._with_epochs: set[Partition] = set()  # Consumers commit one; resets and workers don't.
+
+    @property
+    def cluster_id(self) -> str | None:
+        return self._admin.cluster_id
 
     def open(self) -> None:
         with expected_to_fail():  # Only so that it finds the coordinator meanwhile.
             self._group_consumer().committed([], 0.001)
-        if (group := self._describe_group()) and group.members:
-            raise SourceError(self._clash())
+        description = self._group.describe()
+        if clash := self._group.clash(description):
+            raise SourceError(clash)
+        self._had_members = has_had_members(description)
+        if counts_from_last_member(description):
+            keep_offsets(self._admin.settings, self._group.id, self.read_all)
 
     def close(self) -> None:
         self._outputs.close()
         if self._consumer is not None:
             self._consumer.close()
 
+    def other_consumer(self, unclaimed: Collection[Partition] = ()) -> str | None:
+        description = self._group.describe()
+        if clash := self._group.clash(description):
+            return clash
+        looks_consumed = not (self._had_members and self._with_epochs.isdisjoint(unclaimed))
+        if unclaimed and has_had_members(description) and looks_consumed:
+            return (
+                f"a consumer that uses subscribe() has committed {name_some(unclaimed)} in group "
+                f"{self._group.id!r}, and has left again: give it another group.id"
+            )
+        return None
+
     def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
-        consumer, asked = self._group_consumer(), list(partitions)
+        consumer, rest = self._group_consumer(), iter(partitions)
         found: dict[Partition, Commit | None] = {}
-        for start in range(0, len(asked), _PER_REQUEST):
-            part = asked[start : start + _PER_REQUEST]
+        while part := list(islice(rest, self._read_size.at(time.monotonic()))):
+            self._with_epochs.difference_update(part)
             for partition, answer in zip(part, self._committed(consumer, part), strict=True):
                 if not (error := answer.error):
                     stored = answer.offset >= 0
                     found[partition] = Commit(answer.offset, _metadata(answer)) if stored else None
+                    if answer.leader_epoch is not None:
+                        self._with_epochs.add(partition)
                 elif error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
                     raise TransientError(f"an open transaction holds the offset of {partition}")
                 elif error.code() not in _TOPIC_TROUBLE:
                     problem = f"reading the offset of {partition} failed ({error.name()})"
-                    raise self._group_error(error) or TransientError(problem)
+                    raise self._group.error_for(error) or TransientError(problem)
         return found
 
     def read_all(self) -> dict[Partition, Commit]:
-        group = self._describe_group()
+        group = self._group.describe()
         if not self._admin.is_mock and (not group or group.state == ConsumerGroupState.DEAD):
             return {}
         topics = self._admin.list_topics().topics
@@ -96,35 +119,71 @@ class KafkaStore(OffsetStore):
         self, commits: Mapping[Partition, Commit], outputs: Sequence[Output] = ()
     ) -> dict[Partition, str]:
         self._outputs.deliver(outputs)
-        if not commits:
-            return {}
-        request = [ConsumerGroupTopicPartitions(self._group, as_offsets(commits))]
+        rest, refused = list(commits), dict[Partition, str]()
+        while part := rest[: self._write_size.at(time.monotonic())]:
+            errors = self._alter(self._fitted({p: commits[p] for p in part}))
+            codes = {error.code() for error in errors.values()}
+            if KafkaError.OFFSET_METADATA_TOO_LARGE in codes:
+                self._shorten_claims()
+            elif codes.isdisjoint(TOO_MANY_OFFSETS):
+                refused |= {partition: error.str() for partition, error in errors.items()}
+                rest = rest[len(part) :]
+            elif len(part) > 1:
+                self._write_size.note_too_many(len(part), time.monotonic())
+            else:
+                self._write_size = RequestSize()  # The size was not the cause.
+                return refused | dict.fromkeys(rest, errors[part[0]].str())
+        return refused
+
+    def _alter(self, commits: Mapping[Partition, Commit]) -> dict[Partition, KafkaError]:
+        request = [ConsumerGroupTopicPartitions(self._group.id, as_offsets(commits))]
         answer = self._admin.ask(
             lambda client: client.alter_consumer_group_offsets(
                 request, request_timeout=GROUP_TIMEOUT
             )
-        )[self._group]
+        )[self._group.id]
         if isinstance(answer, KafkaError):
-            raise self._group_error(answer) or self._admin.no_answer("committing", answer)
-        refused = {}
-        for part in answer.topic_partitions:
-            if part.error:
-                if error := self._group_error(part.error):
-                    raise error
-                refused[Partition(part.topic, part.partition)] = part.error.str()
-        return refused
+            raise self._group.error_for(answer) or self._admin.no_answer("committing", answer)
+        errors = {Partition(p.topic, p.partition): p.error for p in answer.topic_partitions}
+        for error in {error.code(): error for error in errors.values() if error}.values():
+            if exception := self._group.error_for(error):
+                raise exception
+        return {partition: error for partition, error in errors.items() if error}
+
+    def _fitted(self, commits: Mapping[Partition, Commit]) -> Mapping[Partition, Commit]:
+        if not self._shortens_claims:
+            return commits
+        return {
+            p: Commit(commit.offset, claim.shortened().encode())
+            if (claim := commit.claim)
+            else commit
+            for p, commit in commits.items()
+        }
+
+    def _shorten_claims(self) -> None:
+        advice = "raise offset.metadata.max.bytes on the broker"
+        if self._shortens_claims:
+            raise CommitError(f"the claims do not fit: {advice}")
+        log.warning("claims are stored without their details, which do not fit: %s", advice)
+        self._shortens_claims = True
 
     def _group_consumer(self) -> Consumer:
         if self._consumer is None:
             forced = {
-                "group.id": self._group,
+                "group.id": self._group.id,
                 "enable.auto.commit": False,
                 "isolation.level": self._isolation,
                 "error_cb": self._causes,
             }
             # Right after a transaction its offsets are unstable, for far less than 100 ms.
-            self._consumer = self._admin.settings.client(Consumer, {"retry.backoff.ms": 10}, forced)
+            defaults = {**OWN_TIMEOUTS, "retry.backoff.ms": 10}
+            self._consumer = self._admin.settings.client(Consumer, defaults, forced)
         return self._consumer
+
+    def _discard_consumer(self) -> None:
+        if (consumer := self._consumer) is not None:
+            self._consumer = None
+            in_background(consumer.close)
 
     def _committed(self, consumer: Consumer, partitions: list[Partition]) -> list[TopicPartition]:
         consumer.consume(100, 0)  # Runs the callbacks, whose events would pile up otherwise.
@@ -134,53 +193,14 @@ class KafkaStore(OffsetStore):
             error = exception.args[0]
         # A refusal to name the coordinator reaches the caller only as a timeout.
         for notice in consumer.consume(100, 0):
-            if (cause := notice.error()) and cause.code() == _NOT_AUTHORIZED:
+            if (cause := notice.error()) and cause.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 error = cause
         if error.code() == KafkaError._TIMED_OUT:
-            self._consumer = None  # It may cling to a frozen coordinator.
-            in_background(consumer.close)
+            self._discard_consumer()  # It may cling to a frozen coordinator.
+            if len(partitions) > _FEW:  # Or the link is slow.
+                self._read_size.note_too_many(len(partitions), time.monotonic())
         problem = f"reading the group's offsets failed ({error.name()})"
-        raise self._group_error(error) or TransientError(self._causes.explain(problem))
-
-    def _describe_group(self) -> Any:
-        if self._admin.is_mock:
-            return None
-        answer = self._admin.ask(
-            lambda client: client.describe_consumer_groups(
-                [self._group], request_timeout=GROUP_TIMEOUT
-            )
-        )[self._group]
-        if not isinstance(answer, KafkaError):
-            return answer
-        if answer.code() == KafkaError.GROUP_ID_NOT_FOUND:
-            return None
-        raise self._group_error(answer) or self._admin.no_answer("describing the group", answer)
-
-    def _group_error(self, error: KafkaError) -> Exception | None:
-        """The exception for an error that concerns the whole group."""
-        code = error.code()
-        if code == _NOT_AUTHORIZED:
-            return SourceError(
-                f"not authorized for group {self._group!r}: grant Read on the group, "
-                "or leave group.id out to read without commits"
-            )
-        if code in _MEMBER_TROUBLE:
-            return CommitError(self._clash())
-        if code == KafkaError.OFFSET_METADATA_TOO_LARGE:
-            return CommitError(
-                "the claims do not fit: raise offset.metadata.max.bytes on the broker"
-            )
-        if code in _COORDINATOR_TROUBLE:
-            self._admin.renew()  # It would keep asking the former coordinator for 15 minutes.
-        elif code != KafkaError.COORDINATOR_LOAD_IN_PROGRESS:
-            return None
-        return TransientError(f"the group's coordinator is not ready ({error.name()})")
-
-    def _clash(self) -> str:
-        return (
-            f"group {self._group!r} has a live member that uses subscribe(), and Kafka then takes "
-            "no commits from workers: stop that consumer, or use another group.id"
-        )
+        raise self._group.error_for(error) or TransientError(self._causes.explain(problem))
 
 
 def as_offsets(commits: Mapping[Partition, Commit]) -> list[TopicPartition]:

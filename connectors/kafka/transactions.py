@@ -1,16 +1,17 @@
 """Exactly-once: the records that batches send, and their offsets, in one transaction."""
 
 import logging
+import math
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from connectors.kafka.admin import TIMEOUT, Admin
-from connectors.kafka.outputs import Outputs
-from connectors.kafka.store import KafkaStore, as_offsets
+from connectors.kafka.outputs import Outputs, TooLargeError, TooSlowError
+from connectors.kafka.store import TOO_MANY_OFFSETS, KafkaStore, as_offsets
 from discovery import Commit, CommitError, FencedError, Output, Partition, Shard, TransientError
 from discovery.waiting import in_background
 
@@ -18,6 +19,8 @@ log = logging.getLogger("discovery")
 
 # A killed worker's transaction holds others up this long, plus the broker's 10 s between checks.
 _TRANSACTION_TIMEOUT_MS = 10_000
+_LONGEST_TRANSACTION_TIMEOUT_MS = 320_000
+_REPLACE_AFTER = 10.0  # Seconds of failures, after which a producer is taken to be stuck.
 _PRODUCER = {
     "retry.backoff.ms": 10,
     # Bootstrapping again discards the known brokers, which sets off the hang in `_send_offsets`.
@@ -34,7 +37,7 @@ _FORBIDDEN = {
 class TransactionalStore(KafkaStore):
     """A failed transaction is settled by the next call, before anything else is read or written."""
 
-    _isolation = "read_committed"
+    is_transactional = True
 
     def __init__(self, admin: Admin, group: str, shard: Shard) -> None:
         super().__init__(admin, group)
@@ -43,14 +46,20 @@ class TransactionalStore(KafkaStore):
         timeout = admin.settings.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
         settings = {"transactional.id": self._id, "transaction.timeout.ms": timeout}
         self._outputs = Outputs(admin.settings, settings | _PRODUCER)
-        self._timeout = float(timeout) / 1000
-        self._ready = self._has_committed = self._must_abort = False
+        self._ready = self._must_abort = self._must_replace = False
         self._began: float | None = None
+        self._failing_since = math.inf
+        self._slow_writes = 0
         self._committing: tuple[Mapping[Partition, Commit], Sequence[Output]] | None = None
 
-    def open(self) -> None:
-        super().open()
-        self._take_the_id()  # Before any offset is read: it settles what the last worker left open.
+    def take_over(self) -> None:
+        if not self._ready:
+            with self._translating():
+                self._outputs.producer.init_transactions(TIMEOUT)
+            self._ready = True
+        if self._isolation != "read_committed":
+            self._isolation = "read_committed"
+            self._discard_consumer()
 
     def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
         self._settle()
@@ -62,43 +71,74 @@ class TransactionalStore(KafkaStore):
         self._settle()
         if not self._ready:
             # The claims just read named no successor. Only now can none add one unnoticed.
-            self._take_the_id()
+            self.take_over()
             raise TransientError("the claims must be read again for the new producer")
+        commits, producer = self._fitted(commits), self._outputs.producer
         outputs = [output for output in outputs if not output.delivered]
-        producer = self._outputs.producer
         with self._translating():
             self._began = time.monotonic()
             producer.begin_transaction()
             self._must_abort = True
-            self._outputs.write(outputs, mark=False)
-            if commits:
-                self._send_offsets(commits)
+            self._write_outputs(outputs)
+            offsets, most = as_offsets(commits), self._write_size.at(self._began)
+            for start in range(0, len(offsets), most):
+                self._send_offsets(offsets[start : start + most])
         self._must_abort, self._committing = False, (commits, outputs)
         self._settle()
         return {}
 
-    def _send_offsets(self, commits: Mapping[Partition, Commit]) -> None:
+    def _write_outputs(self, outputs: Sequence[Output]) -> None:
+        try:
+            self._outputs.write(outputs, mark=False)
+        except TooLargeError:
+            self._must_replace = True
+            raise
+        except TooSlowError:
+            self._allow_more_time()
+            raise
+        self._slow_writes = 0 if outputs else self._slow_writes
+
+    def _allow_more_time(self) -> None:
+        """A batch's outputs cannot be split, and may take longer than any default allows."""
+        self._slow_writes += 1
+        if self._slow_writes < 2 or self._admin.settings.get("transaction.timeout.ms"):
+            return
+        longer = min(2000 * self._timeout, _LONGEST_TRANSACTION_TIMEOUT_MS)
+        if longer > 1000 * self._timeout:
+            log.warning("transactions time out, so their timeout is now %g s", longer / 1000)
+            self._outputs.extra["transaction.timeout.ms"] = int(longer)
+            self._must_replace = True
+
+    @property
+    def _timeout(self) -> float:
+        return float(self._outputs.extra["transaction.timeout.ms"]) / 1000
+
+    def _send_offsets(self, offsets: list[TopicPartition]) -> None:
         """librdkafka 2.16 can wait for ever here, for a coordinator that it has discarded."""
         group = self._group_consumer().consumer_group_metadata()
         send = self._outputs.producer.send_offsets_to_transaction
         try:
-            in_background(partial(send, as_offsets(commits), group, TIMEOUT)).result(TIMEOUT + 1)
+            in_background(partial(send, offsets, group, TIMEOUT)).result(TIMEOUT + 1)
         except TimeoutError:
             raise self._start_over("the group's coordinator does not answer") from None
-
-    def _take_the_id(self) -> None:
-        with self._translating():
-            self._outputs.producer.init_transactions(TIMEOUT)
-        self._ready = True
+        except KafkaException as exception:
+            code = exception.args[0].code()
+            if code in TOO_MANY_OFFSETS:
+                self._write_size.note_too_many(len(offsets), time.monotonic())
+            elif code == KafkaError.OFFSET_METADATA_TOO_LARGE:
+                self._shorten_claims()
+            raise
 
     def _settle(self) -> None:
+        if self._must_replace:
+            self._replace_producer()  # The next one aborts what this one has left open.
         with self._translating():
             if self._committing:
                 commits, outputs = self._committing
                 if self._ready:  # After a timeout, only asking again tells its fate.
                     self._outputs.producer.commit_transaction(TIMEOUT)
                 if self._ready or commits.items() & super().read(commits).items():
-                    self._has_committed = True
+                    self._failing_since = math.inf
                     for output in outputs:
                         output.delivered = True
                 self._committing = None
@@ -109,44 +149,57 @@ class TransactionalStore(KafkaStore):
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
+        """Turn the client's errors into ours, and give up on a producer that keeps failing.
+
+        It may know only addresses that are gone, or have an id that the broker has forgotten.
+        """
+        began = time.monotonic()
         try:
-            yield
-        except KafkaException as exception:
-            raise self._translate(exception.args[0]) from None
+            try:
+                yield
+            except KafkaException as exception:
+                raise self._translate(exception.args[0]) from None
+        except TransientError as error:
+            self._failing_since = min(self._failing_since, began)
+            if time.monotonic() - self._failing_since >= max(_REPLACE_AFTER, self._timeout):
+                log.info("a new producer takes over from one that keeps failing: %s", error)
+                self._replace_producer()
+            raise
 
     def _translate(self, error: KafkaError) -> Exception:
-        if error.code() in _FORBIDDEN:
+        code, cause = error.code(), self._admin.settings.redact(error.str())
+        if code in _FORBIDDEN:
             return CommitError(
-                f"{error.str()}: grant Write on transactional id {self._id!r} and on the "
+                f"{cause}: grant Write on transactional id {self._id!r} and on the "
                 "topics written, and Read on the group and the topics read"
             )
+        if code == KafkaError.INVALID_PRODUCER_ID_MAPPING:
+            return self._start_over("the broker has let the transactional id expire")
         if error.txn_requires_abort():
             self._must_abort, self._committing = True, None
         elif not error.retriable():
-            return self._judge_fatal(error)
-        return TransientError(f"the transaction did not go through yet: {error.str()}")
+            return self._judge_fatal(code, cause)
+        return TransientError(f"the transaction did not go through yet: {cause}")
 
-    def _judge_fatal(self, error: KafkaError) -> Exception:
+    def _judge_fatal(self, code: int, cause: str) -> Exception:
         """The broker fences a transaction that runs out of time just as it does for a rival."""
         expired = self._began is not None and time.monotonic() - self._began >= self._timeout
         if expired:
-            return self._start_over(f"it outlasted transaction.timeout.ms ({error.str()})")
-        if error.code() in _FENCED:
+            self._allow_more_time()
+            return self._start_over(f"it outlasted transaction.timeout.ms ({cause})")
+        if code in _FENCED:
             return FencedError(
                 f"another worker has taken over transactional id {self._id!r}: "
                 "give every worker of a group its own index"
             )
-        return _failed(error.str())
+        return CommitError(f"the transaction failed, and a restart is safe: {cause}")
 
     def _start_over(self, cause: str) -> Exception:
-        # Without a stored claim, this worker could not tell that another has moved on meanwhile.
-        if not self._has_committed:
-            return _failed(cause)
         log.warning("a transaction is tried again with a new producer: %s", cause)
-        self._outputs.close()
-        self._ready, self._must_abort, self._began = False, False, None
+        self._replace_producer()
         return TransientError(f"the transaction did not go through yet: {cause}")
 
-
-def _failed(cause: str) -> CommitError:
-    return CommitError(f"the transaction failed, and a restart is safe: {cause}")
+    def _replace_producer(self) -> None:
+        self._outputs.close()
+        self._ready = self._must_abort = self._must_replace = False
+        self._began, self._failing_since = None, math.inf

@@ -3,8 +3,9 @@
 import threading
 from bisect import bisect
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from operator import attrgetter
 from queue import SimpleQueue
 from typing import Generic
@@ -45,6 +46,12 @@ class Channel(Generic[R]):
         """Lanes whose `wants_records` may have changed, for the reader to follow."""
         self.crowded = False
         """Whether a taker is idle because all that waits is for busy lanes."""
+        self.send_refusal: str | None = None
+        """Why batches may not send, if so."""
+        self.holds_outputs_back = False
+        """Whether outputs wait for the batches before them, to be stored with their offset."""
+        self.checks_topic_ids = False
+        """Whether a batch is handed out only after `pass_check`."""
         self._accounts = Accounts(capacity, byte_capacity)
         self._packer = Packer[R](self, batch_size, byte_capacity // _BATCHES_BY_SIZE)
         self._lock = threading.Lock()
@@ -54,6 +61,8 @@ class Channel(Generic[R]):
         self._paused: list[Lane[R]] = []  # Those with records that cannot be dropped to make room.
         self._outbox: list[Parcel[R]] = []
         self._turned_away = 0
+        self._unchecked: set[Lane[R]] = set()  # Those with records since their last check.
+        self._checking: set[Lane[R]] = set()
 
     @contextmanager
     def putting(self, keep_alive: float) -> Iterator[list[Delivery[R]]]:
@@ -116,7 +125,7 @@ class Channel(Generic[R]):
             del lane.waiting[0]
             self._accounts.take_attempts += parcel.length
             self._accounts.in_flight += parcel.length
-            if lane.waiting:
+            if lane.waiting and not lane.waiting[0].unchecked:
                 self._turns.move_to_end(lane)
             else:
                 del self._turns[lane]
@@ -184,6 +193,7 @@ class Channel(Generic[R]):
         """Accept no more for `lane`. What waits in it is still handed out, unless `drop`."""
         with self._lock:
             lane.retired = True
+            self._drop_unchecked(lane)
             if drop:
                 lane.abandoned = True
                 self._trim(lane, keep=0, fresh_only=False)
@@ -196,7 +206,7 @@ class Channel(Generic[R]):
                 self._turns.pop(lane, None)
                 if not lane.can_be_refetched:
                     self._paused = [old for old in (*self._paused, lane) if not old.drained]
-            elif lane.waiting:
+            elif lane.has_batch_ready:
                 self._turns[lane] = None
             self.changed.put(lane)
         self.bell.ring()
@@ -207,6 +217,42 @@ class Channel(Generic[R]):
             if lane.can_be_refetched:
                 self._trim(lane, keep=0)
                 lane.shed = False
+
+    def begin_check(self) -> dict[Lane[R], list[Parcel[R]]]:
+        """The lanes with records since their last check, each with the batches that await it."""
+        with self._lock:
+            self._checking = {lane for lane in self._checking | self._unchecked if not lane.retired}
+            self._unchecked = set()
+            found = {lane: [p for p in lane.waiting if p.unchecked] for lane in self._checking}
+            for parcel in chain.from_iterable(found.values()):
+                parcel.sealed = True
+            return found
+
+    def pass_check(self, checked: Mapping[Lane[R], list[Parcel[R]]]) -> None:
+        """Hand these batches out: their topics had the same ids after they were fetched."""
+        with self._lock:
+            for lane, parcels in checked.items():
+                self._checking.discard(lane)
+                for parcel in parcels:
+                    parcel.unchecked = False
+                if lane.doubted:
+                    lane.doubted = False
+                    self.changed.put(lane)
+                if lane.has_batch_ready:
+                    self._turns[lane] = None
+        self.bell.ring()
+
+    def doubt(self, lanes: Iterable[Lane[R]]) -> None:
+        """Rest lanes that cannot be checked, so that their batches do not fill the channel."""
+        with self._lock:
+            for lane in lanes:
+                lane.doubted = True
+                self.changed.put(lane)
+
+    def drop_unchecked(self, lane: Lane[R]) -> None:
+        """For the reader thread only, once it has stopped fetching `lane`."""
+        with self._lock:
+            self._drop_unchecked(lane)
 
     def shed(self) -> list[Lane[R]]:
         """Rest the lanes with a backlog, and trim the longest to make room for the others.
@@ -252,8 +298,13 @@ class Channel(Generic[R]):
         with self._lock:
             if not self._turned_away or self._fits(self._turned_away) or self._turns:
                 return False
-            freed_soon = any(parcel.next_offset <= parcel.lane.position for parcel in self._outbox)
-            return self._accounts.in_flight > 0 and not freed_soon
+            freed_soon = any(
+                not self.holds_outputs_back or parcel.next_offset <= parcel.lane.position
+                for parcel in self._outbox
+            )
+            lanes = self._checking | self._unchecked
+            checked_soon = any(lane.waiting and lane.waiting[-1].unchecked for lane in lanes)
+            return self._accounts.in_flight > 0 and not (freed_soon or checked_soon)
 
     def status(self) -> ChannelStatus:
         with self._lock:
@@ -269,14 +320,20 @@ class Channel(Generic[R]):
     def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
         if count := len(records):
             self._packer.pack(lane, records, next_offset, size)  # Whole.
-            if not lane.paused:
+            if not (lane.paused or lane.waiting[0].unchecked):
                 self._turns[lane] = None
+            self._unchecked |= {lane}
             self._accounts.held += count
             self._accounts.held_bytes += size
             self._accounts.unfinished += count
             self._accounts.put_successes += count
         lane.next_offset = next_offset
         lane.unreadable = None
+
+    def _drop_unchecked(self, lane: Lane[R]) -> None:
+        if lane.waiting and lane.waiting[-1].unchecked:
+            self._trim(lane, keep=sum(not parcel.unchecked for parcel in lane.waiting))
+            lane.shed = lane.stuck = False  # Both spoke of what is now to be fetched again.
 
     def _trim(self, lane: Lane[R], keep: int, *, fresh_only: bool = True) -> None:
         while len(lane.waiting) > keep and (lane.waiting[-1].fresh or not fresh_only):

@@ -4,12 +4,15 @@ from collections import deque
 from typing import Generic, Protocol
 
 from discovery.model.batch import Batch
-from discovery.model.errors import ClosedError
-from discovery.model.partition import Partition
+from discovery.model.errors import ClosedError, ConfigError
+from discovery.model.partition import LeaderEpoch, Partition
 from discovery.model.record import R
 
 
 class Settler(Protocol[R]):
+    send_refusal: str | None
+    checks_topic_ids: bool
+
     def finish(self, parcel: "Parcel[R]") -> None: ...
     def give_back(self, parcel: "Parcel[R]") -> None: ...
 
@@ -17,7 +20,7 @@ class Settler(Protocol[R]):
 class Parcel(Batch[R]):
     """A batch that holds room in a channel."""
 
-    __slots__ = ("_channel", "fresh", "lane", "length", "size")
+    __slots__ = ("_channel", "fresh", "lane", "length", "sealed", "size", "unchecked")
 
     def __init__(
         self, channel: Settler[R], lane: "Lane[R]", records: list[R], next_offset: int, size: int
@@ -28,6 +31,8 @@ class Parcel(Batch[R]):
         self.length = len(records)
         self.size = size
         self.fresh = True  # Never handed out, so it may still be extended or dropped.
+        self.unchecked = channel.checks_topic_ids  # It may be from a later topic of this name.
+        self.sealed = False  # A check has begun, which would not cover records added later.
 
     def extend(self, records: list[R], next_offset: int, size: int) -> None:
         self.length += len(records)
@@ -38,7 +43,7 @@ class Parcel(Batch[R]):
     def again(self) -> "Parcel[R]":
         """Its next delivery, which a late `ack` of this one must not finish."""
         parcel = Parcel(self._channel, self.lane, self._records, self.next_offset, self.size)
-        parcel.fresh = False
+        parcel.fresh = parcel.unchecked = False
         return parcel
 
     def ack(self) -> None:
@@ -48,6 +53,8 @@ class Parcel(Batch[R]):
         self._channel.give_back(self)
 
     def _check_in_hand(self) -> None:
+        if refusal := self._channel.send_refusal:
+            raise ConfigError(refusal)
         if self not in self.lane.taken:
             raise ClosedError("this batch is finished or rolled back: send before either")
 
@@ -66,6 +73,9 @@ class Lane(Generic[R]):
         self.end = end
         self.known_end: int | None = None
         """The end of the log, when last looked up."""
+        self.high_watermark: int | None = None
+        self.epoch: LeaderEpoch | None = None
+        """Of the last record fetched."""
         self.waiting: deque[Parcel[R]] = deque()
         self.taken: list[Parcel[R]] = []
         self.gated_at: int | None = None
@@ -75,12 +85,25 @@ class Lane(Generic[R]):
         """Fetching rests until the application has worked the queue down."""
         self.stuck = False
         """Its next offset is out of range."""
+        self.doubted = False
+        """Its topic's id cannot be checked just now, so fetching rests."""
         self.retired = False
         self.abandoned = False
         """Retired by a reset, so that its records are not wanted any more."""
         self.previous: Lane[R] | None = None
         """The lane before a gap, whose unfinished batches hold the position back."""
         self.unreadable: str | None = None
+        self.retried_for: str | None = None
+        """The class of the error for which a handler is being retried."""
+
+    def epoch_at(self, offset: int) -> LeaderEpoch | None:
+        """What must still hold of the log for reading to go on at `offset`."""
+        last = self.epoch
+        return last and LeaderEpoch(last.epoch, min(last.offset, offset))
+
+    @property
+    def has_batch_ready(self) -> bool:
+        return bool(self.waiting) and not (self.paused or self.waiting[0].unchecked)
 
     @property
     def position(self) -> int:
@@ -113,10 +136,27 @@ class Lane(Generic[R]):
         return self.next_offset < (self.end or self.known_end or 0)
 
     @property
+    def reported_end(self) -> int | None:
+        if self.end is not None or self.high_watermark is None:
+            return self.end
+        return max(self.high_watermark, self.next_offset)
+
+    @property
+    def has_records(self) -> bool:
+        """Whether any is known to wait, here or at the source."""
+        is_behind = self.next_offset < (self.reported_end or 0)
+        return is_behind or bool(self.waiting or self.taken or self.unreadable)
+
+    @property
+    def is_behind_a_transaction(self) -> bool:
+        readable, written = self.known_end, self.high_watermark
+        return readable is not None and readable <= self.next_offset < (written or 0)
+
+    @property
     def at_end(self) -> bool:
         return self.end is not None and self.next_offset >= self.end
 
     @property
     def wants_records(self) -> bool:
-        resting = self.paused or self.shed or self.stuck or self.retired
+        resting = self.paused or self.shed or self.stuck or self.doubted or self.retired
         return not (resting or self.at_end or self.gated_at is not None)

@@ -27,5 +27,6 @@ def first_ready(notices: deque[Notice], *, settled: bool) -> Notice | None:
             continue
         if not any(lane.waiting or (settled and lane.taken) for lane in notice.after):
             return notice
-        held_up.add(notice.topic)
+        if notice.topic is not None:
+            held_up.add(notice.topic)
     return None

@@ -21,6 +21,7 @@ class Packer(Generic[R]):
         elif (
             waiting
             and (last := waiting[-1]).fresh
+            and not last.sealed
             and last.length + count <= self.most_records
             and last.size + size <= self.most_bytes
         ):

@@ -12,7 +12,7 @@ class Changes:
     added: tuple[Partition, ...] = ()
     """This shard's new partitions, those of recreated topics included."""
     removed: tuple[Partition, ...] = ()
-    """This shard's partitions of the deleted and recreated topics, with their old topic ids."""
+    """This shard's partitions that are gone, with their topic or alone, under their old ids."""
     recreated: tuple[str, ...] = ()
     """Topics whose id has changed."""
     deleted: tuple[str, ...] = ()

@@ -4,13 +4,17 @@ Claims are stored data. A later version may add fields, but keeps these and thei
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from discovery.model.partition import LeaderEpoch, Partition
 from discovery.model.shard import Shard
+
+MISSED_HEARTBEATS = 3
 
 _MARK, _VERSION = "partition-discovery", 1
 _LONGEST_HEARTBEAT = 3600
+_LONGEST_NOTE = 200
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -35,6 +39,11 @@ class Owner:
     def __str__(self) -> str:
         return f"{self.instance!r} (shard {self.shard})"
 
+    def has_the_job_of(self, other: "Owner") -> bool:
+        """Whether one of the two is a restart of the other, or was started twice."""
+        mine = self.shard, self.rule, self.subscription
+        return mine == (other.shard, other.rule, other.subscription)
+
 
 @dataclass(frozen=True, slots=True)
 class Claim:
@@ -46,9 +55,42 @@ class Claim:
     time: float = 0.0
     """Epoch seconds by the owner's clock. Workers only ever ask whether it has changed."""
     released: bool = False
+    cluster_id: str | None = None
+    """Tells a claim that was mirrored from another cluster from one for a recreated topic."""
+    unfinished: bool = False
+    """The first start that wrote it has yet to record the other partitions."""
+    leader_epoch: int | None = None
+    """The last record before the offset was written in this epoch, or an earlier one."""
+    gap: int = 0
+    """How many offsets lie between that record and the offset, such as transaction markers."""
+    stall: str | None = None
+    """Why the partition makes no progress, as `CAUSE: DETAIL`."""
+    error: str | None = None
+    """What its owner has failed with."""
+
+    def is_mirrored_to(self, cluster_id: str | None) -> bool:
+        return bool(cluster_id and self.cluster_id and cluster_id != self.cluster_id)
+
+    def is_about(self, partition: Partition, cluster_id: str | None) -> bool:
+        """Whether it was made for this very topic, on this cluster."""
+        return not (partition.is_other_than(self.topic_id) or self.is_mirrored_to(cluster_id))
+
+    def is_overdue(self, silent_for: float) -> bool:
+        """Whether its owner counts as dead, after so many seconds without a new claim."""
+        return not self.owner or silent_for >= MISSED_HEARTBEATS * self.owner.heartbeat
+
+    def shortened(self) -> Self:
+        """Only what fencing and restarts need, for a source that allows little metadata."""
+        owner = self.owner and replace(self.owner, pattern=None, exclude=None, names=())
+        return type(self)(self.topic_id, owner, self.generation, self.time, self.released)
 
     def encode(self) -> str:
-        fields: dict[str, object] = {_MARK: _VERSION, "topic_id": self.topic_id}
+        fields: dict[str, object] = {
+            _MARK: _VERSION,
+            "topic_id": self.topic_id,
+            "cluster_id": self.cluster_id,
+            "unfinished": self.unfinished or None,
+        }
         if owner := self.owner:
             fields |= {
                 "instance": owner.instance,
@@ -64,6 +106,10 @@ class Claim:
                 "generation": self.generation,
                 "time": round(self.time, 3),
                 "released": self.released or None,
+                "leader_epoch": self.leader_epoch,
+                "gap": self.gap or None,
+                "stall": self.stall and self.stall[:_LONGEST_NOTE],
+                "error": self.error and self.error[:_LONGEST_NOTE],
             }
         present = {name: value for name, value in fields.items() if value is not None}
         return _encode(present)
@@ -78,6 +124,7 @@ class Claim:
             topic_id = _optional_text(fields.get("topic_id"))
         except (ValueError, TypeError, KeyError, RecursionError):
             return None
+        cluster_id = _text_or_none(fields.get("cluster_id"))
         try:
             owner = Owner(
                 _text(fields["instance"]),
@@ -92,8 +139,19 @@ class Claim:
             )
             generation, time = int(_number(fields["generation"])), _number(fields["time"])
         except (ValueError, TypeError, KeyError):
-            return cls(topic_id)
-        return cls(topic_id, owner, generation, time, fields.get("released") is True)
+            return cls(topic_id, cluster_id=cluster_id, unfinished=fields.get("unfinished") is True)
+        return cls(
+            topic_id,
+            owner,
+            generation,
+            time,
+            released=fields.get("released") is True,
+            cluster_id=cluster_id,
+            leader_epoch=_count_or_none(fields.get("leader_epoch")),
+            gap=_count_or_none(fields.get("gap")) or 0,
+            stall=_text_or_none(fields.get("stall")),
+            error=_text_or_none(fields.get("error")),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +165,20 @@ class Commit:
     def claim(self) -> Claim | None:
         return Claim.decode(self.metadata)
 
+    def offset_for(self, partition: Partition, cluster_id: str | None) -> int | None:
+        """The offset, unless it was committed for an earlier topic of the same name."""
+        claim = self.claim
+        is_outdated = claim and partition.is_other_than(claim.topic_id)
+        return (
+            None if claim and is_outdated and not claim.is_mirrored_to(cluster_id) else self.offset
+        )
+
+    def epoch_for(self, partition: Partition, cluster_id: str | None) -> LeaderEpoch | None:
+        claim = self.claim
+        if not claim or claim.leader_epoch is None or not claim.is_about(partition, cluster_id):
+            return None
+        return LeaderEpoch(claim.leader_epoch, max(0, self.offset - claim.gap))
+
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
@@ -116,6 +188,14 @@ def _text(value: Any) -> str:
 
 def _optional_text(value: Any) -> str | None:
     return None if value is None else _text(value)
+
+
+def _text_or_none(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _count_or_none(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**31 else None
 
 
 def _number(value: Any) -> float:

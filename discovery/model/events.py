@@ -7,6 +7,7 @@ from typing import ClassVar
 from discovery.model.errors import describe_loss
 from discovery.model.partition import Partition, name_some
 from discovery.model.shard import Shard
+from discovery.model.status import StallCause
 from discovery.model.topics import Topics
 
 
@@ -59,6 +60,43 @@ class TopicRecreated(Event):
 
     def __str__(self) -> str:
         return f"topic {self.topic!r} was recreated{_unread(self.unread)}; reading the new one"
+
+
+@dataclass(frozen=True)
+class PartitionsRemoved(Event):
+    """These partitions of one topic are gone, while the topic lives on."""
+
+    partitions: tuple[Partition, ...]
+    unread: tuple[tuple[Partition, range], ...]
+
+    def __str__(self) -> str:
+        return f"the source no longer has {name_some(self.partitions)}{_unread(self.unread)}"
+
+
+@dataclass(frozen=True)
+class CommitsDiscarded(Event):
+    """The group's commits name another topic id, so these partitions start from the beginning."""
+
+    partitions: tuple[Partition, ...]
+    offsets: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"the committed offsets of {name_some(self.partitions)} belong to another topic of "
+            "the same name, and are not used: reading from the earliest record"
+        )
+
+
+@dataclass(frozen=True)
+class PartitionsStalled(Event):
+    """These partitions have records and make no progress, though nobody has paused them."""
+
+    partitions: tuple[Partition, ...]
+    cause: StallCause
+    detail: str
+
+    def __str__(self) -> str:
+        return f"no progress on {name_some(self.partitions)} ({self.cause}): {self.detail}"
 
 
 @dataclass(frozen=True)
@@ -121,7 +159,7 @@ class OffsetsReset(Event):
 
 @dataclass(frozen=True)
 class WaitingForOwner(Event):
-    """A worker with another shard, count or rule still claims these partitions."""
+    """These partitions wait for a worker with another shard, count, rule or subscription."""
 
     partitions: tuple[Partition, ...]
     instance: str
@@ -131,7 +169,8 @@ class WaitingForOwner(Event):
     def __str__(self) -> str:
         return (
             f"waiting for {self.instance!r} (shard {self.shard}, rule {self.rule!r}) to give up "
-            f"{name_some(self.partitions)}: all workers of a group need the same count and rule"
+            f"{name_some(self.partitions)}: all workers of a group need the same count, rule "
+            "and topics"
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -32,6 +33,25 @@ class Unavailable:
 
     topic: str
     error: str
+    partition_id: int | None = None
+    """From a reader: the one partition that it fails on, if the others are well."""
+
+
+class LeaderEpoch(NamedTuple):
+    """The log was read up to `offset`, and the last record there was written in `epoch`.
+
+    A log that has since been cut back behind that offset ends the epoch sooner.
+    """
+
+    epoch: int
+    offset: int
+
+
+class LogEnd(NamedTuple):
+    readable: int
+    """The offset after the last record that a reader may see."""
+    written: int
+    """The high watermark. It is further on while a transaction is open."""
 
 
 def name_some(partitions: Iterable[Partition], most: int = 5) -> str:

@@ -9,6 +9,33 @@ from discovery.model.topics import Topics
 
 State = Literal["new", "opening", "running", "stopped", "failed", "closed"]
 
+StallCause = Literal[
+    "handler",
+    "retry",
+    "application",
+    "backpressure",
+    "transaction",
+    "unreadable",
+    "disconnected",
+    "fetch",
+    "commit",
+    "start",
+]
+SLOW_APPLICATION: frozenset[StallCause] = frozenset({"handler", "application", "backpressure"})
+"""The causes that a healthy application has too, if it is slow enough."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    """A partition that has records and makes no progress, though nobody has paused it."""
+
+    partition: Partition
+    cause: StallCause
+    detail: str
+    seconds: float = 0.0
+    """For how long this has been the cause."""
+    restart_may_help: bool = False
+
 
 @dataclass(frozen=True, slots=True)
 class ChannelStatus:
@@ -38,7 +65,7 @@ class PartitionStatus:
     """The offset of the first record that the application has not finished."""
     committed: int | None
     end: int | None
-    """The end of the log when last looked up, or of a bounded read; None when unknown."""
+    """The high watermark when last looked up, or the end of a bounded read; None when unknown."""
     paused: bool
     awaits_application: bool = False
     """Whether it is not paused, and has records that only the application can move on."""
@@ -90,7 +117,7 @@ class Status:
     group: str | None
     state: State
     error: str | None
-    """The name of the error's class, once the worker has failed."""
+    """The name of the error's class, once the worker has failed or its `run` has raised."""
     connected: bool
     partitions: tuple[PartitionStatus, ...]
     waiting: tuple[Partition, ...]
@@ -102,3 +129,4 @@ class Status:
     hints: HintStatus | None = None
     step_seconds: float = 0.0
     """How long the slower background loop has been in its current step."""
+    stalls: tuple[Stall, ...] = ()

@@ -75,4 +75,9 @@ class Watchdog:
             return f"a background loop has hung for {status.step_seconds:.0f} s"
         if stalled >= self._stuck_after:
             return f"records wait, and the application has finished none for {stalled:.0f} s"
+        for stall in status.stalls if status.state == "running" else ():
+            # `stuck_after` is fitted to the handler, and may be too short for a slow link.
+            least = 0 if stall.cause == "handler" else LONGEST_STEP
+            if stall.restart_may_help and stall.seconds >= max(self._stuck_after, least):
+                return f"no progress on {stall.partition} for {stall.seconds:.0f} s: {stall.detail}"
         return None

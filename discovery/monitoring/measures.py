@@ -68,6 +68,7 @@ MEASURES = (
     _gauge("partitions_owned", "partitions", "Partitions being read, or paused"),
     Measure("partitions_paused", "gauge", "Partitions paused by the application", _paused),
     _gauge("partitions_waiting", "waiting", "Partitions of this shard that are not taken yet"),
+    _gauge("partitions_stalled", "stalls", "Partitions that have records and make no progress"),
     _gauge("topics_missing", "missing", "Topics that are expected and not listed"),
     _gauge("topics_unreadable", "unreadable", "Topics that cannot be described or read"),
     _gauge("channel_size", "channel.size", "Records waiting for the application"),

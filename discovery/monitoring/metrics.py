@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from discovery.forks import ForkGuard
 from discovery.model.errors import ConfigError
+from discovery.model.partition import Partition
 from discovery.monitoring.health import Reading
 from discovery.monitoring.measures import MEASURES, lags
 
@@ -74,9 +75,19 @@ def families(readings: list[Reading]) -> Iterator[Metric]:
         "Offsets from the first unfinished record to the end of the partition",
         labels=(*_LABELS, "topic", "partition"),
     )
+    stalls = GaugeMetricFamily(
+        PREFIX + "stall_seconds",
+        "How long a partition with records has made no progress for this cause",
+        labels=(*_LABELS, "topic", "partition", "cause"),
+    )
     for labels, reading in workers:
         for partition, offsets in lags(reading.status).items():
-            # A file's name can hold surrogates, which would fail the whole scrape.
-            topic = partition.topic.encode(errors="backslashreplace").decode()
-            lag.add_metric((*labels, topic, str(partition.id)), offsets)
-    yield lag
+            lag.add_metric((*labels, *_labels_of(partition)), offsets)
+        for stall in reading.status.stalls:
+            stalls.add_metric((*labels, *_labels_of(stall.partition), stall.cause), stall.seconds)
+    yield from (lag, stalls)
+
+
+def _labels_of(partition: Partition) -> tuple[str, str]:
+    # A file's name can hold surrogates, which would fail the whole scrape.
+    return partition.topic.encode(errors="backslashreplace").decode(), str(partition.id)

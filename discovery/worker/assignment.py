@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -73,12 +73,21 @@ class Assignment(Generic[R]):
                 since, _ = self._unanswered.get(partition, (now, now))
                 self._unanswered[partition] = since, now
 
-    def unreadable(self) -> dict[str, str]:
+    def is_unanswered(self, partition: Partition) -> bool:
+        return partition in self._unanswered
+
+    def draining(self) -> dict[Partition, Lane[R]]:
+        """For each partition, the earliest retired lane whose batches are not all finished."""
+        return {lane.partition: lane for lane in reversed(self._draining) if not lane.drained}
+
+    def unreadable(self, why_unanswered: Callable[[Partition], str]) -> dict[str, str]:
         """Why, for each topic that the reader is refused or that has long had no leader."""
         silent = {
-            partition.topic: f"{partition} has not answered for a while: is its leader down?"
-            for partition, (since, last) in self._unanswered.items()
+            p.topic: f"{p} has not answered for a while: {why_unanswered(p)}"
+            for p, (since, last) in self._unanswered.items()
             if last - since >= _LONGEST_ELECTION
+            # That would end a bounded read, which can still be completed.
+            if p not in self.held or self.held[p].lane.end is None
         }
         refused = {p.topic: h.lane.unreadable for p, h in self.held.items() if h.lane.unreadable}
         return silent | refused
@@ -125,9 +134,13 @@ class Assignment(Generic[R]):
         """
         old = holding.lane
         with self._lock:
-            self._retire(old, drop=not drain)
+            # A reset also gives up the batches from before a gap or a recreation.
+            earlier = [] if drain else [e for e in self._draining if e.partition == old.partition]
+            for lane in (*earlier, old):
+                self._retire(lane, drop=not drain)
             holding.lane = Lane(old.partition, offset, old.end)
             holding.lane.previous = old if drain and not old.drained else None
+            holding.lane.known_end, holding.lane.high_watermark = old.known_end, old.high_watermark
             self._install(holding, self._channel.progress([old])[old] if drain else offset)
         self.report(event, old.partition.topic, after=[old], opens=[holding.lane])
 
@@ -149,7 +162,7 @@ class Assignment(Generic[R]):
 
     def _retire(self, lane: Lane[R], *, drop: bool = False) -> None:
         self._channel.retire(lane, drop=drop)
-        self._draining = [old for old in (*self._draining, lane) if not old.drained]
+        self._draining = [old for old in dict.fromkeys([*self._draining, lane]) if not old.drained]
 
     def _install(self, holding: Holding[R], gated_at: int) -> None:
         lane = holding.lane

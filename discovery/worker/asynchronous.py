@@ -93,9 +93,7 @@ class AsyncRun(Dispatch[R]):
             if self._cancelling:
                 raise Abandoned
 
-    async def _sleep(self, seconds: float) -> None:
+    async def _wait_for(self, look: Callable[[], bool], seconds: float | None) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await wait_for(self._bell, self._is_ending)
-        if self._is_ending():
-            raise Abandoned
+                await wait_for(self._bell, look)

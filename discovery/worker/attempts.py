@@ -12,11 +12,12 @@ from typing import Any, Generic
 
 import tenacity
 
+from discovery.channel import Lane, Parcel
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError, ConfigError, DiscoveryError
-from discovery.model.partition import Partition
 from discovery.model.record import Output, R
 from discovery.worker.dead_letters import dead_letter
+from discovery.worker.engine import Engine
 
 log = logging.getLogger("discovery")
 
@@ -27,11 +28,11 @@ _NOT_RUN = (
 
 
 class Abandoned(BaseException):
-    """The batch is to come again: the handler gave it back, or the run ended under it."""
+    """The batch was given back, passed over by a reset, or left by a run that ended."""
 
 
-class NotRun(BaseException):
-    """The handler returned its work undone. No policy may retry this or dead-letter for it."""
+class Misuse(BaseException):
+    """The handler is wrong whatever its records. No policy may retry this or dead-letter for it."""
 
 
 class Loan(Batch[R]):
@@ -40,11 +41,12 @@ class Loan(Batch[R]):
     Any sooner, and the partition's next batch would start beside it.
     """
 
-    __slots__ = ("_decided", "given_back", "returned")
+    __slots__ = ("_decided", "_send_refusal", "given_back", "refused", "returned")
 
-    def __init__(self, partition: Partition, records: list[R], next_offset: int) -> None:
-        super().__init__(partition, records, next_offset)
-        self._decided = self.given_back = self.returned = False
+    def __init__(self, batch: Batch[R], send_refusal: str | None) -> None:
+        super().__init__(batch.partition, batch[:], batch.next_offset)
+        self._send_refusal = send_refusal
+        self._decided = self.given_back = self.refused = self.returned = False
 
     def ack(self) -> None:
         self._decided = True
@@ -54,44 +56,54 @@ class Loan(Batch[R]):
             self._decided = self.given_back = True
 
     def _check_in_hand(self) -> None:
+        if self._send_refusal:
+            self.refused = True
+            raise ConfigError(self._send_refusal)
         if self.returned:
             raise ClosedError("the handler of this batch has returned: send before it does")
 
 
 @dataclass(frozen=True)
 class Attempts(Generic[R]):
+    engine: Engine[R]
     call: Callable[[Batch[R]], Awaitable[Any]]
-    sleep: Callable[[float], Awaitable[None]]
+    wait: Callable[[Callable[[], bool], float | None], Awaitable[None]]
+    """Waits for a condition, or so many seconds. Raises `Abandoned` if the run ends meanwhile."""
     retry: tenacity.Retrying | None
     dead_letter_topic: str | None
     errors: list[BaseException] = field(default_factory=list)
 
-    async def settle(self, batch: Batch[R]) -> None:
+    async def settle(self, batch: Parcel[R]) -> None:
         """Finish `batch`, or note the error and roll it back."""
         try:
             batch.outputs = await self._handle(batch)
         except Abandoned:
             batch.rollback()
-        except BaseException as error:
+        except BaseException as raised:
+            error = ConfigError(str(raised)) if isinstance(raised, Misuse) else raised
             error.add_note(f"raised by the handler of {batch!r}, which stays unfinished")
+            if not self.errors:
+                self.engine.note_error(error, batch)
             # Noted first, so that whoever the rollback wakes does not run the batch again.
-            self.errors.append(ConfigError(_NOT_RUN) if isinstance(error, NotRun) else error)
+            self.errors.append(error)
             batch.rollback()
         else:
             batch.ack()
+        finally:
+            batch.lane.retried_for = None
 
-    async def _handle(self, batch: Batch[R]) -> list[Output]:
+    async def _handle(self, batch: Parcel[R]) -> list[Output]:
         if self.dead_letter_topic is None:
-            return await self._persist(batch)
+            return await self._persist(batch, batch.lane)
         if len(batch) > 1:
             try:
-                return await self._persist(batch)
+                return await self._persist(batch, batch.lane)
             except Exception as error:
                 if _is_the_workers(error):
                     raise
         return await self._sift(batch, self.dead_letter_topic)
 
-    async def _sift(self, batch: Batch[R], dead_letter_topic: str) -> list[Output]:
+    async def _sift(self, batch: Parcel[R], dead_letter_topic: str) -> list[Output]:
         """Handle the records one by one, with a dead letter for each that fails."""
         outputs: list[Output] = []
         failures: list[str] = []
@@ -99,12 +111,17 @@ class Attempts(Generic[R]):
         ends = [*(record.offset() for record in batch[1:]), batch.next_offset]
         for record, end in zip(batch, ends, strict=True):
             try:
-                outputs += await self._persist(Batch(batch.partition, [record], end))
+                outputs += await self._persist(Batch(batch.partition, [record], end), batch.lane)
+                continue
             except Exception as error:
                 if _is_the_workers(error):
                     raise
-                outputs.append(dead_letter(dead_letter_topic, batch.partition, record, error))
+                letter = dead_letter(dead_letter_topic, batch.partition, record, error)
                 failures.append(f"offset {record.offset()} ({type(error).__qualname__})")
+            if self.engine.plan.start.function:
+                await self._deliver(letter)
+            else:
+                outputs.append(letter)
         if failures:
             log.warning(
                 "%d of the records of %s failed and go to %r; the first is at %s",
@@ -112,7 +129,12 @@ class Attempts(Generic[R]):
             )
         return outputs
 
-    async def _persist(self, batch: Batch[R]) -> list[Output]:
+    async def _deliver(self, letter: Output) -> None:
+        """Wait for the broker to have it, as the user's store will pass it with the next record."""
+        self.engine.control.send_ahead(letter)
+        await self.wait(lambda: letter.delivered, None)
+
+    async def _persist(self, batch: Batch[R], lane: Lane[R]) -> list[Output]:
         if self.retry is None:
             return await self._lend(batch)
 
@@ -120,20 +142,26 @@ class Attempts(Generic[R]):
         waits: list[float] = []
         for attempt in self.retry.copy(sleep=waits.append, reraise=True, retry_error_callback=None):
             if waits:
-                await self.sleep(waits.pop())
+                await self.wait(lambda: lane.abandoned, waits.pop())
+            if lane.abandoned:
+                raise Abandoned
             try:
                 return await self._lend(batch)
-            except Exception:
+            except Exception as error:
+                lane.retried_for = type(error).__name__
                 with attempt:
                     raise
         raise AssertionError("a policy that gives up raises the last error")
 
     async def _lend(self, batch: Batch[R]) -> list[Output]:
-        loan = Loan(batch.partition, batch[:], batch.next_offset)
+        refusal = self.engine.channel.send_refusal
+        loan = Loan(batch, refusal)
         try:
             result = await self.call(loan)
         finally:
             loan.returned = True
+            if loan.refused:
+                raise Misuse(refusal)
         if result is not None:
             _require_done(result)
         if loan.given_back:
@@ -144,9 +172,9 @@ class Attempts(Generic[R]):
 def _require_done(result: object) -> None:
     if inspect.iscoroutine(result):
         result.close()
-        raise NotRun
+        raise Misuse(_NOT_RUN)
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
-        raise NotRun
+        raise Misuse(_NOT_RUN)
 
 
 def _is_the_workers(error: Exception) -> bool:

@@ -8,11 +8,12 @@ from typing import Generic
 
 import tenacity
 
+from discovery.channel import Parcel
 from discovery.model.batch import Batch
 from discovery.model.errors import ConfigError
 from discovery.model.record import R
 from discovery.model.tuning import require_positive
-from discovery.worker.attempts import Attempts
+from discovery.worker.attempts import Abandoned, Attempts
 from discovery.worker.engine import Engine
 
 log = logging.getLogger("discovery")
@@ -47,8 +48,8 @@ class Dispatch(ABC, Generic[R]):
         self._bell = engine.channel.bell
         self._handler = handler
         self._slots = slots
-        self._attempts = Attempts[R](self._call, self._sleep, retry, dead_letter_topic)
-        self._running: dict[object, Batch[R]] = {}
+        self._attempts = Attempts(engine, self._call, self._wait, retry, dead_letter_topic)
+        self._running: dict[object, Parcel[R]] = {}
         self._last_free = 0.0
         self._ending = False
 
@@ -56,10 +57,15 @@ class Dispatch(ABC, Generic[R]):
     async def _call(self, batch: Batch[R]) -> object: ...
 
     @abstractmethod
-    async def _sleep(self, seconds: float) -> None:
-        """Wait between retries; raise `Abandoned` if the run ends meanwhile."""
+    async def _wait_for(self, look: Callable[[], bool], seconds: float | None) -> None:
+        """Return once `look` gives True, or time is up."""
 
-    def _look(self) -> Batch[R] | bool:
+    async def _wait(self, condition: Callable[[], bool], seconds: float | None) -> None:
+        await self._wait_for(lambda: condition() or self._is_ending(), seconds)
+        if self._is_ending() and not condition():
+            raise Abandoned
+
+    def _look(self) -> Parcel[R] | bool:
         """A batch that may start, True at the end, or False for "not yet"."""
         self._engine.check()
         if self._is_ending():
@@ -120,4 +126,9 @@ def _check_dead_letter_topic(engine: Engine[R], topic: str) -> None:
     if not (store and store.accepts_outputs):
         raise ConfigError(
             "dead letters go out with commits: use a source that can write, and give it a group"
+        )
+    if store.is_transactional and engine.plan.start.function:
+        raise ConfigError(
+            "dead letters cannot be written exactly once while your own store has the offsets: "
+            "leave out exactly_once, or keep the offsets in the group"
         )

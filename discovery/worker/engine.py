@@ -1,18 +1,21 @@
 """A worker's parts, wired together, with no threads: a test can step them one by one."""
 
 import inspect
+import logging
 import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
 from discovery.channel import Channel, Notice, Parcel
 from discovery.forks import ForkGuard
-from discovery.model.errors import ConfigError
+from discovery.model.errors import ConfigError, DiscoveryError, WakeupError
 from discovery.model.events import Event
 from discovery.model.record import R
 from discovery.model.status import PartitionStatus, State, Status
@@ -21,8 +24,16 @@ from discovery.waiting import Clock, Wakeup
 from discovery.worker.control import END_OF_READ, Control
 from discovery.worker.plan import Plan
 from discovery.worker.pump import Pump
+from discovery.worker.stalls import StallWatch
+
+log = logging.getLogger("discovery")
 
 _MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
+_NO_SENDS = (
+    "batch.send cannot be used with Start.offsets(function): your store would take the offset "
+    "before the broker has the record, and a crash between the two would lose it. Keep offsets in "
+    "the group, or write the record with a producer of your own and flush it before you store one"
+)
 
 
 class Engine(Generic[R]):
@@ -48,9 +59,24 @@ class Engine(Generic[R]):
         self.channel = Channel[R](
             tuning.channel_records, tuning.channel_bytes, per_read, tuning.batch_size
         )
+        store, own_offsets = self.connection.store, plan.start.function is not None
+        self.channel.holds_outputs_back = bool(store and store.is_transactional)
+        # There, reading a recreated topic's records twice would double their results.
+        self.channel.checks_topic_ids = own_offsets or self.channel.holds_outputs_back
+        self.channel.send_refusal = _NO_SENDS if own_offsets else None
         me = plan.owner(self.instance)
-        self.control = Control(plan, self.connection, self.channel, me, clock, wall_clock)
-        self.pump = Pump(self.connection.reader, self.channel, self.control.call_attention, clock)
+        self.control = control = Control(plan, self.connection, self.channel, me, clock, wall_clock)
+        self.pump = Pump(
+            self.connection.reader,
+            self.channel,
+            control.call_attention,
+            control.request_check,
+            clock,
+        )
+        control.reader_backoff = self.pump.reader.reading
+        self.stall_watch = StallWatch(
+            self.connection, control, self.pump, self.channel, tuning.commit_interval, clock
+        )
         self.hinting = None
         if hints is not None:
             from discovery.worker.hinting import Hinting
@@ -61,9 +87,17 @@ class Engine(Generic[R]):
         self.completed = False
         self.failure: BaseException | None = None
         self.failure_was_raised = False
+        self.run_error: BaseException | None = None
+        """What ended the last `run`, until batches are taken again."""
         self.fork_guard = ForkGuard()
         self._on_event = on_event
         self._clock = clock
+
+    def adopt(self) -> None:
+        """Make a worker that was never opened this process's own, if it was made before a fork."""
+        if self.fork_guard.forked:
+            self.fork_guard, self.instance = ForkGuard(), _new_instance()
+            self.control.committer.me = replace(self.control.committer.me, instance=self.instance)
 
     def stop(self) -> None:
         self.stopped = True
@@ -72,7 +106,44 @@ class Engine(Generic[R]):
     def fail(self, error: BaseException) -> None:
         """Have the application's next call raise `error`."""
         self.failure = self.failure or error
+        self.note_error(self.failure)
         self.channel.bell.ring()
+
+    def note_error(self, error: BaseException | None, batch: Parcel[R] | None = None) -> None:
+        """Have the claims say why the worker ends."""
+        if not isinstance(error, Exception) or isinstance(error, WakeupError):
+            self.control.note_error(None)
+            return
+        # The text of another's exception may quote a secret, and the whole group can read claims.
+        text = type(error).__name__ + (f": {error}" if isinstance(error, DiscoveryError) else "")
+        place = (
+            f"in the batch of {batch.partition} at offset {batch.first_offset}, " if batch else ""
+        )
+        self.control.note_error(place + text)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a `run`. Whoever started it in the background may never ask how it ended."""
+        try:
+            yield
+        except BaseException as error:
+            self.run_error = error
+            if not self.control.committer.error:
+                self.note_error(error)
+            is_expected = isinstance(error, DiscoveryError) or not isinstance(error, Exception)
+            if not (self.stopped and not isinstance(error, Exception)):
+                log.log(
+                    logging.ERROR if isinstance(error, Exception) else logging.WARNING,
+                    "the run has ended with %s, and no batches are handled",
+                    type(error).__name__,
+                    exc_info=None if is_expected else error,
+                )
+            raise
+
+    def clear_run_error(self) -> None:
+        if self.run_error:
+            self.run_error = None
+            self.note_error(self.failure)
 
     def check(self) -> None:
         """Raise whatever jumps the queue."""
@@ -126,12 +197,13 @@ class Engine(Generic[R]):
                 lane.partition,
                 positions[lane],
                 committed=stored.offset if (stored := holding.stored) else None,
-                end=lane.end if lane.known_end is None else max(lane.known_end, lane.next_offset),
+                end=lane.reported_end,
                 paused=lane.paused,
                 awaits_application=holding.awaits_application,
             )
             for holding, lane in zip(holdings, lanes, strict=True)
         )
+        step_began = min(control.schedule.chore_began, self.pump.step_began)
         return Status(
             instance=self.instance,
             shard=plan.shard,
@@ -139,15 +211,16 @@ class Engine(Generic[R]):
             topics=plan.topics,
             group=plan.source.group,
             state=state,
-            error=type(self.failure).__name__ if self.failure else None,
-            connected=control.cut_off_since is None,
+            error=type(error).__name__ if (error := self.failure or self.run_error) else None,
+            connected=control.outage is None,
             partitions=partitions,
             waiting=tuple(waiting),
             missing=tuple(missing),
             unreadable=control.scout.unreadable,
             channel=self.channel.status(),
             counters=copy(control.counters),
-            step_seconds=max(0.0, self._clock() - min(control.step_began, self.pump.step_began)),
+            step_seconds=max(0.0, self._clock() - step_began),
+            stalls=self.stall_watch.stalls,
             hints=self.hinting.status() if self.hinting else None,
         )
 

@@ -126,7 +126,8 @@ class Hinting(Generic[R]):
         samples = self._one_partition_of_each_mate()
         try:
             commits = store.read(samples) if store and samples else {}
-        except TransientError:
+        except TransientError as error:
+            log.info("cannot look for other workers' addresses just now: %s", error)
             return _HEARTBEATS_AFTER_FAILURE * tuning.heartbeat_interval
         owners = [owner for owner in owners_in(commits.values()) if owner.instance != me.instance]
         self._sender.set_peers(peers_of(owners))

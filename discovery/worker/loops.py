@@ -18,9 +18,15 @@ class Loops(Generic[R]):
         self._require_open = require_open
         self._lent: list[Parcel[R]] = []
 
+    @property
+    def in_hand(self) -> Parcel[R] | None:
+        """The batch that a loop's body has, or had when it raised."""
+        return self._lent[-1] if self._lent else None
+
     def begin(self) -> list[Parcel[R]]:
         """Take back what an earlier loop left unfinished, and give the list for a new one's."""
         self._require_open()
+        self._engine.clear_run_error()
         # Not left to the generator's clean-up, which for `async for` comes late.
         _roll_back(self._lent)
         lent = self._lent = []

@@ -52,8 +52,14 @@ class Losses(Generic[R]):
         unsure = {*changes.missing, *(unavailable.topic for unavailable in changes.unavailable)}
         for lane, since in self._stuck_since.items():
             partition = lane.partition
-            described = not lane.retired and partition.topic not in unsure
-            if described and now - since >= _DOUBT and partition in earliest.keys() & latest:
+            awaits_check = any(parcel.unchecked for parcel in lane.waiting.copy())
+            described = not (lane.retired or awaits_check) and partition.topic not in unsure
+            if (
+                described
+                and lane.stuck
+                and now - since >= _DOUBT
+                and partition in earliest.keys() & latest
+            ):
                 self._declare_lost(lane, earliest[partition], latest[partition])
         return any(not lane.retired and lane not in self._failed for lane in self._stuck_since)
 

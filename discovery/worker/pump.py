@@ -13,6 +13,7 @@ from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import R
 from discovery.source import Fetched, OutOfRange, Reader
 from discovery.waiting import Clock
+from discovery.worker.reading import RetryingReader
 from discovery.worker.relay import Relay
 
 _PATIENCE = 0.25  # How long a full channel may keep the lanes with no backlog waiting.
@@ -23,13 +24,22 @@ class Pump(Generic[R]):
     """Keeps the reader's assignment equal to the lanes that want records, and moves those.
 
     `attention` is called when a lane is stuck, unreadable or at its end, or outputs fill the
-    channel: all matters for the control thread.
+    channel: all matters for the control thread. So is `check`, called when batches await one.
     """
 
     def __init__(
-        self, reader: Reader[R], channel: Channel[R], attention: Callable[[], None], clock: Clock
+        self,
+        reader: Reader[R],
+        channel: Channel[R],
+        attention: Callable[[], None],
+        check: Callable[[], None],
+        clock: Clock,
     ) -> None:
-        self._reader = reader
+        self.reader = RetryingReader(reader, clock)
+        self.arrived_at = self.backlog_at = -math.inf
+        """When records last came, and when there were last more than could be taken at once."""
+        self._read_at_hand = reader.read_at_hand
+        self._check = check
         self._channel = channel
         self._attention = attention
         self._clock = clock
@@ -50,8 +60,10 @@ class Pump(Generic[R]):
         if not self._staged:
             self._full_since = None
             patience = timeout if self._fetching else 0
-            self._stage(self._reader.read(self._channel.transaction_capacity, patience))
+            self._stage(self.reader.read(self._channel.transaction_capacity, patience))
         count = sum([len(delivery[1]) for delivery in self._staged])
+        if count:
+            self.arrived_at = self.step_began
         hurried = self._channel.crowded and self._full_since is None  # Worth a look before waiting.
         if self._staged and not self._put(0 if hurried else timeout):
             self._relieve()
@@ -62,16 +74,17 @@ class Pump(Generic[R]):
             self._out_of_range.clear()
             self._attention()
         elif count >= _BACKLOG:
+            self.backlog_at = self.step_began
             self.relay.offer(timeout)
 
     def move_what_is_at_hand(self) -> bool:
         """On the application's thread, where a signal handler may raise at any point."""
         channel, limit = self._channel, self._channel.transaction_capacity
         is_routine = not (self._torn or self._staged or channel.crowded) and channel.changed.empty()
-        if not (is_routine and channel.has_room(limit)):
+        if not (is_routine and self.reader.is_settled and channel.has_room(limit)):
             return False
         self._torn = True
-        self._stage(self._reader.read_at_hand(limit))
+        self._stage(self._read_at_hand(limit))
         moved = bool(self._staged) and self._put(0)
         self._torn = False
         return moved
@@ -97,9 +110,11 @@ class Pump(Generic[R]):
         for lane in resting:
             if lane.paused:
                 self._channel.rewind(lane)
+            elif lane.doubted:
+                self._channel.drop_unchecked(lane)
         if started:
             self._fetching.update((lane.partition, lane) for lane in started)
-            self._reader.assign({lane.partition: lane.next_offset for lane in started})
+            self.reader.assign(started)
 
     def _is_fetching(self, lane: Lane[R]) -> bool:
         return self._fetching.get(lane.partition) is lane
@@ -107,7 +122,7 @@ class Pump(Generic[R]):
     def _stop_fetching(self, lanes: Iterable[Lane[R]]) -> None:
         """Also drops what was read and not yet put, so each lane resumes at its `next_offset`."""
         if stopped := set(filter(self._is_fetching, lanes)):
-            self._reader.unassign([self._fetching.pop(old.partition).partition for old in stopped])
+            self.reader.unassign([self._fetching.pop(old.partition).partition for old in stopped])
             self._staged = [delivery for delivery in self._staged if delivery[0] not in stopped]
             self._out_of_range = [lane for lane in self._out_of_range if lane not in stopped]
 
@@ -125,6 +140,7 @@ class Pump(Generic[R]):
                 lane = self._fetching[item.partition]
                 if lane.end is not None and item.next_offset >= lane.end:
                     item = _up_to(lane.end, item)
+                lane.epoch = item.epoch or lane.epoch
                 self._staged.append((lane, item.records, item.next_offset, item.size))
             elif isinstance(item, OutOfRange):
                 self._out_of_range.append(self._fetching[item.partition])
@@ -138,6 +154,8 @@ class Pump(Generic[R]):
         except ChannelFullError:
             return False
         self._staged = []
+        if self._channel.checks_topic_ids:
+            self._check()
         for lane, *_ in staged:
             if lane.end is not None and lane.at_end:
                 self._channel.changed.put(lane)
@@ -151,7 +169,7 @@ class Pump(Generic[R]):
         """
         if self._channel.outbox():
             self._attention()
-        now = self._clock()
+        now = self.backlog_at = self._clock()
         if self._full_since is None:
             self._full_since = now
         empty = [lane for lane in self._fetching.values() if not lane.waiting]
@@ -162,7 +180,8 @@ class Pump(Generic[R]):
 
     def _mark_unreadable(self, unavailable: Unavailable) -> None:
         for partition, lane in self._fetching.items():
-            if partition.topic == unavailable.topic:
+            is_meant = unavailable.partition_id in (None, partition.id)
+            if partition.topic == unavailable.topic and is_meant:
                 lane.unreadable = unavailable.error
         self._attention()
 
@@ -170,4 +189,4 @@ class Pump(Generic[R]):
 def _up_to(end: int, fetched: Fetched[R]) -> Fetched[R]:
     records = fetched.records[: bisect_left(fetched.records, end, key=lambda r: r.offset())]
     size = fetched.size * len(records) // (len(fetched.records) or 1)
-    return Fetched(fetched.partition, records, end, size)
+    return Fetched(fetched.partition, records, end, size, fetched.epoch)

@@ -9,29 +9,54 @@ from discovery.model.errors import TransientError
 from discovery.waiting import JITTER, RETRY, Bell, Clock, cpu_time
 
 
+class Backoff:
+    """Keeps track of a call that fails in a way that may pass."""
+
+    def __init__(self) -> None:
+        self.failure: TransientError | None = None
+        self.since = 0.0
+        self._retry_at = 0.0
+        self._attempts = tenacity.RetryCallState(RETRY, None, (), {})
+
+    def note_failure(self, failure: TransientError, began: float, now: float) -> None:
+        if not self.failure:
+            self.since, self._attempts.attempt_number = began, 1
+        self.failure = failure
+        self._retry_at = now + RETRY.wait(self._attempts)
+        self._attempts.prepare_for_next_attempt()
+
+    def note_success(self) -> None:
+        self.failure = None
+
+    def wait(self, now: float) -> float:
+        """The seconds until the next try."""
+        return max(0.0, self._retry_at - now) if self.failure else 0.0
+
+
 class Chore:
     """`work` does the chore and returns the seconds until its next turn.
 
-    That rest is stretched, if need be, to keep the chore within `cpu_share` of one core.
+    That rest is stretched, up to `longest_rest`, to keep the chore within `cpu_share` of one core.
     """
 
-    def __init__(self, work: Callable[[], float], cpu_share: float = math.inf) -> None:
+    def __init__(self, work: Callable[[], float], cpu_share: float, longest_rest: float) -> None:
         self.due = 0.0
         # Jitter keeps a fleet that started together from asking together.
         self.pace: Callable[[float], float] = lambda rest: rest * JITTER.uniform(0.9, 1.1)
-        self.failure: TransientError | None = None
-        self.failing_since = 0.0
+        self.backoff = Backoff()
         self._work = work
         self._cpu_share = cpu_share
+        self._longest_rest = longest_rest
         self._requested = False
-        self._attempts = tenacity.RetryCallState(RETRY, work, (), {})
 
     def request(self) -> None:
         """Have it done at once, or after its back-off if it is failing. From any thread."""
         self._requested = True
 
     def wait(self, now: float) -> float:
-        return 0 if self._requested and not self.failure else self.due - now
+        if self.backoff.failure:
+            return self.backoff.wait(now)
+        return 0 if self._requested else self.due - now
 
     def run(self, clock: Clock) -> None:
         self._requested = False
@@ -39,14 +64,10 @@ class Chore:
         try:
             rest = self._work()
         except TransientError as failure:
-            if not self.failure:
-                self.failing_since, self._attempts.attempt_number = began, 1
-            self.failure = failure
-            self.due = clock() + RETRY.wait(self._attempts)
-            self._attempts.prepare_for_next_attempt()
+            self.backoff.note_failure(failure, began, clock())
             return
-        self.failure = None
-        rest = max(rest, (cpu_time() - cpu) / self._cpu_share)
+        self.backoff.note_success()
+        rest = max(rest, min(self._longest_rest, (cpu_time() - cpu) / self._cpu_share))
         self.due = clock() + self.pace(rest)
 
 
@@ -56,10 +77,13 @@ class Schedule:
     def __init__(self, clock: Clock) -> None:
         self.chores: list[Chore] = []
         self.bell = Bell()
+        self.chore_began = math.inf
         self._clock = clock
 
-    def add(self, work: Callable[[], float], cpu_share: float = math.inf) -> Chore:
-        self.chores.append(Chore(work, cpu_share))
+    def add(
+        self, work: Callable[[], float], cpu_share: float = math.inf, longest_rest: float = math.inf
+    ) -> Chore:
+        self.chores.append(Chore(work, cpu_share, longest_rest))
         return self.chores[-1]
 
     def request(self, chore: Chore) -> None:
@@ -69,7 +93,9 @@ class Schedule:
     def run_due(self, after_each: Callable[[], None]) -> None:
         for chore in self.chores:
             if chore.wait(self._clock()) <= 0:
+                self.chore_began = self._clock()
                 chore.run(self._clock)
+                self.chore_began = math.inf
                 after_each()
 
     def rest(self, until: Callable[[], object]) -> None:

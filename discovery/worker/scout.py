@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection
 from typing import Generic
 
 from discovery import ownership
-from discovery.discoverer import PartitionDiscoverer
 from discovery.model.changes import Changes
 from discovery.model.errors import SourceError, TransientError
 from discovery.model.events import (
+    Event,
     NoTopicsMatch,
+    PartitionsRemoved,
     TopicDeleted,
     TopicMissing,
     TopicRecreated,
@@ -19,6 +20,7 @@ from discovery.model.events import (
 from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import R
 from discovery.model.status import Counters
+from discovery.source import Connection
 from discovery.waiting import Clock
 from discovery.worker.assignment import Assignment
 from discovery.worker.starts import Starts
@@ -29,7 +31,7 @@ log = logging.getLogger("discovery")
 class Scout(Generic[R]):
     def __init__(
         self,
-        discoverer: PartitionDiscoverer,
+        connection: Connection[R],
         assignment: Assignment[R],
         starts: Starts,
         counters: Counters,
@@ -37,10 +39,11 @@ class Scout(Generic[R]):
         *,
         bounded: bool,
     ) -> None:
-        self.unreadable: tuple[Unavailable, ...] = ()
         self.observers: list[Callable[[Changes], object]] = []
         """Told of every round."""
-        self._discoverer = discoverer
+        self._discoverer = connection.discoverer
+        self._offsets = connection.offsets
+        self._unreadable: dict[str, Unavailable] = {}
         self._assignment = assignment
         self._starts = starts
         self._counters = counters
@@ -50,7 +53,15 @@ class Scout(Generic[R]):
         self._first_round = True
         self._warned_of_skew = False
 
-    def look(self, only: Collection[str] | None = None) -> Changes:
+    @property
+    def unreadable(self) -> tuple[Unavailable, ...]:
+        return tuple(self._unreadable.values())
+
+    def why_unreadable(self, topic: str) -> str | None:
+        unavailable = self._unreadable.get(topic)
+        return unavailable.error if unavailable else None
+
+    def look(self, only: Collection[str] | None = None, *, counted: bool = True) -> Changes:
         """Run one round, over everything or `only` some topics."""
         began = self._clock()
         try:
@@ -58,8 +69,9 @@ class Scout(Generic[R]):
         except TransientError:
             self._counters.round_failures += 1
             raise
-        self._counters.rounds += 1
-        self._counters.round_seconds += self._clock() - began
+        if counted:
+            self._counters.rounds += 1
+            self._counters.round_seconds += self._clock() - began
 
         self._note_absences(changes, only)
         self._let_go(changes)
@@ -75,13 +87,13 @@ class Scout(Generic[R]):
 
     def report_unreadable(self) -> None:
         """Tell of each topic once, when it turns unreadable to discovery or to the reader."""
-        refused = self._assignment.unreadable()
+        refused = self._assignment.unreadable(self._offsets.why_unanswered)
         now = {topic: Unavailable(topic, why) for topic, why in refused.items()} | self._undescribed
-        for topic in sorted(now.keys() - {known.topic for known in self.unreadable}):
+        for topic in sorted(now.keys() - self._unreadable.keys()):
             event = TopicUnreadable(topic, now[topic].error)
             self._spoil_bounded_read(topic, event)
             self._assignment.report(event, topic)
-        self.unreadable = tuple(now[topic] for topic in sorted(now))
+        self._unreadable = dict(sorted(now.items()))
 
     def _note_absences(self, changes: Changes, only: Collection[str] | None) -> None:
         assignment, named = self._assignment, self._discoverer.topics.names
@@ -107,7 +119,7 @@ class Scout(Generic[R]):
         removed = defaultdict[str, list[Partition]](list)
         for partition in changes.removed:
             removed[partition.topic].append(partition)
-        recreated = set(changes.recreated)
+        recreated, deleted = set(changes.recreated), set(changes.deleted)
         for topic, partitions in removed.items():
             self._spoil_bounded_read(topic, f"topic {topic!r} was deleted or recreated")
             dropped = self._assignment.drop(partitions)
@@ -115,8 +127,10 @@ class Scout(Generic[R]):
             unread = tuple((p, holding.unread) for p, holding in dropped.items() if holding.unread)
             if topic not in recreated:
                 self._starts.note_deleted(lanes)
-            event = TopicRecreated if topic in recreated else TopicDeleted
-            self._assignment.report(event(topic, unread), topic, after=list(lanes.values()))
+            event: Event = PartitionsRemoved(tuple(partitions), unread)
+            if topic in recreated or topic in deleted:
+                event = (TopicRecreated if topic in recreated else TopicDeleted)(topic, unread)
+            self._assignment.report(event, topic, after=list(lanes.values()))
         self._starts.note_recreated([p for p in changes.added if p.topic in recreated])
 
     def _spoil_bounded_read(self, topic: str, cause: object) -> None:

@@ -1,12 +1,13 @@
 """`Worker.run`: a plain handler, on the caller's thread or on several."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
+from discovery.channel import Parcel
 from discovery.model.batch import Batch
 from discovery.model.record import R
 from discovery.waiting import in_background
-from discovery.worker.attempts import Abandoned
 from discovery.worker.dispatch import Dispatch
 from discovery.worker.signals import stopping_on_signals
 
@@ -45,13 +46,12 @@ class ThreadedRun(Dispatch[R]):
                 tickets.put(None)
             self._bell.wait_for(self._is_idle, grace)
 
-    def _settle(self, batch: Batch[R]) -> None:
+    def _settle(self, batch: Parcel[R]) -> None:
         with suppress(StopIteration):
             self._attempts.settle(batch).send(None)
 
     async def _call(self, batch: Batch[R]) -> object:
         return self._handler(batch)
 
-    async def _sleep(self, seconds: float) -> None:
-        if self._bell.wait_for(self._is_ending, seconds):
-            raise Abandoned
+    async def _wait_for(self, look: Callable[[], bool], seconds: float | None) -> None:
+        self._bell.wait_for(look, seconds)

@@ -1,18 +1,26 @@
-"""The two threads that drive an engine, from open to close."""
+"""The threads that drive an engine, from open to close."""
 
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Generic
 
 import tenacity
 
-from discovery.model.errors import CommitError, SourceError, TransientError, WakeupError
+from discovery.model.errors import (
+    CommitError,
+    FencedError,
+    SourceError,
+    TransientError,
+    WakeupError,
+)
 from discovery.model.partition import name_some
 from discovery.model.record import R
 from discovery.waiting import RETRY, Bell, in_background
 from discovery.worker.engine import Engine
+from discovery.worker.stalls import CHECK_INTERVAL
 
 log = logging.getLogger("discovery")
 
@@ -44,15 +52,16 @@ class Threads(Generic[R]):
         wait([self._control, *filter(None, [self._reader])], self._deadline - time.monotonic())
         if self._control.done():
             self._control.result()
-        if not self.opened or self._committed or engine.control.committer.fenced:
+        if not self.opened or self._committed:
             return
-        cause = self._last_failure or f"the source did not answer within {timeout:g} s"
+        fenced = engine.control.committer.fenced
+        cause = fenced or self._last_failure or f"the source did not answer within {timeout:g} s"
         if (unsaved := engine.control.committer.unsaved()) or engine.channel.outbox():
-            raise CommitError(
+            raise (FencedError if fenced else CommitError)(
                 f"closed without committing {name_some(unsaved) or 'what was sent'}, "
                 f"so finished records will be read again: {cause}"
             )
-        if engine.connection.store:
+        if engine.connection.store and not fenced:
             log.warning("closed without releasing the claims, which will time out: %s", cause)
 
     def _run_control(self) -> None:
@@ -85,6 +94,7 @@ class Threads(Generic[R]):
         except TransientError as error:
             raise SourceError(f"cannot open the worker: {error}") from None
         self._reader = in_background(self._run_reader, "reader")
+        in_background(partial(self._guarded, self._watch_for_stalls), "stalls")
         self.opened = True
         engine.channel.bell.ring()
         while not self._is_closing():
@@ -101,6 +111,10 @@ class Threads(Generic[R]):
             self._guarded(lambda: self._retrying(lambda _: self._is_closing())(read))
         finally:
             self._engine.connection.reader.close()
+
+    def _watch_for_stalls(self) -> None:
+        while not self._closing.wait_for(self._is_closing, CHECK_INTERVAL):
+            self._engine.stall_watch.check()
 
     def _commit_for_the_last_time(self) -> None:
         try:

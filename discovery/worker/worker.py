@@ -71,7 +71,7 @@ class Worker(Generic[R]):
         engine = self._engine
         if self._threads or self._closed:
             raise ClosedError("a worker opens only once: make a new one")
-        engine.fork_guard.check()
+        engine.adopt()
         self._monitor.open()
         threads = self._threads = Threads(engine)
         try:
@@ -107,6 +107,8 @@ class Worker(Generic[R]):
         if error is None:
             self.close()
         else:
+            if not (self._engine.failure or self._engine.run_error):
+                self._engine.note_error(error, self._loops.in_hand)
             self._close_quietly()
 
     async def __aenter__(self) -> Self:
@@ -152,7 +154,8 @@ class Worker(Generic[R]):
         there. On the main thread, SIGTERM and Ctrl-C stop it cleanly.
         """
         self._loops.begin()
-        ThreadedRun(self._engine, handler, threads, retry, dead_letter_topic).run()
+        with self._engine.running():
+            ThreadedRun(self._engine, handler, threads, retry, dead_letter_topic).run()
 
     async def run_async(
         self,
@@ -166,7 +169,8 @@ class Worker(Generic[R]):
         from discovery.worker.asynchronous import AsyncRun
 
         self._loops.begin()
-        await AsyncRun(self._engine, handler, concurrency, retry, dead_letter_topic).run()
+        with self._engine.running():
+            await AsyncRun(self._engine, handler, concurrency, retry, dead_letter_topic).run()
 
     def commit(self, timeout: float = 10) -> None:
         """Store the progress of the batches finished so far, now, or raise `CommitError`."""
@@ -188,22 +192,22 @@ class Worker(Generic[R]):
 
     def assignment(self) -> list[Partition]:
         """The partitions being read, sorted."""
-        self._engine.fork_guard.check()
+        self._check_process()
         holdings, _, _ = self._engine.control.assignment.snapshot()
         return [holding.lane.partition for holding in holdings]
 
     def pause(self, *targets: Partition | str) -> None:
         """Hand out nothing more of these partitions or topics, known yet or not, until `resume`."""
-        self._engine.fork_guard.check()
+        self._check_process()
         self._engine.control.assignment.set_paused(targets, True)
 
     def resume(self, *targets: Partition | str) -> None:
-        self._engine.fork_guard.check()
+        self._check_process()
         self._engine.control.assignment.set_paused(targets, False)
 
     def status(self) -> Status:
         """A snapshot from memory; it never waits for the source."""
-        self._engine.fork_guard.check()
+        self._check_process()
         return self._engine.status(self._state())
 
     def publish(self, name: str, value: str | float | None, *, append: bool = False) -> None:
@@ -240,6 +244,10 @@ class Worker(Generic[R]):
             raise ClosedError("the worker is not open: call open(), or use it in a with block")
         self._engine.fork_guard.check()
 
+    def _check_process(self) -> None:
+        if self._threads:  # Until it is opened, any process may have it.
+            self._engine.fork_guard.check()
+
     def _close_quietly(self, timeout: float = 10) -> None:
         """Close without hiding the exception that is already on its way."""
         try:
@@ -250,7 +258,7 @@ class Worker(Generic[R]):
     def _state(self) -> State:
         if self._closed:
             return "closed"
-        if self._engine.failure:
+        if self._engine.failure or self._engine.run_error:
             return "failed"
         if self._engine.stopped:
             return "stopped"

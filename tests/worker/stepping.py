@@ -36,6 +36,7 @@ class Stepped:
     def step(self):
         self.engine.control.step()
         self.engine.pump.step(0)
+        self.engine.stall_watch.check()
 
     def take(self):
         """The next batch that can be had without time passing."""
@@ -55,6 +56,15 @@ class Stepped:
             if self.clock() >= end:
                 return values
             self.clock.advance(0.25)
+
+    def commit(self):
+        request = self.engine.control.request_commit()
+        for _ in range(100):
+            self.step()
+            if request.done():
+                break
+            self.clock.advance(0.25)
+        request.result(timeout=0)
 
     def close(self):
         self.engine.control.commit_for_the_last_time()

@@ -108,7 +108,8 @@ def test_when_two_handlers_fail_neither_error_is_lost(caplog):
     with worker_on(filled(a=2)) as worker, pytest.raises(KeyError) as raised:
         worker.run(handler, threads=2)
     logged = [record.exc_info[1] for record in caplog.records if record.exc_info]
-    assert sorted(error.args[0] for error in [raised.value, *logged]) == [0, 1]
+    assert sorted(error.args[0] for error in logged) == [0, 1]
+    assert raised.value in logged
 
 
 @any_threads

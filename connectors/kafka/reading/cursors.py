@@ -8,6 +8,7 @@ from confluent_kafka import Message
 
 from connectors.kafka.reading.splitting import Key, Runs, weigh
 from discovery import Partition
+from discovery.model.partition import LeaderEpoch
 from discovery.source import Fetched
 
 _READ_BYTES = 2**19  # So that a read is still in the processor's cache when it is used.
@@ -17,6 +18,7 @@ _READ_BYTES = 2**19  # So that a read is still in the processor's cache when it 
 class Cursor:
     partition: Partition
     offset: int
+    epoch: LeaderEpoch | None = None
 
 
 class Cursors:
@@ -25,8 +27,10 @@ class Cursors:
         self.most_per_read = 8
         """About `_READ_BYTES`, if records are as large as the last ones."""
 
-    def add(self, offsets: Mapping[Partition, int]) -> None:
-        self.at.update(((p.topic, p.id), Cursor(p, offset)) for p, offset in offsets.items())
+    def add(
+        self, offsets: Mapping[Partition, int], epochs: Mapping[Partition, LeaderEpoch]
+    ) -> None:
+        self.at.update(((p.topic, p.id), Cursor(p, at, epochs.get(p))) for p, at in offsets.items())
 
     def remove(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -45,7 +49,9 @@ class Cursors:
                 records = records[bisect_left(records, cursor.offset, key=lambda r: r.offset()) :]
             if records:
                 cursor.offset, size = records[-1].offset() + 1, weigh(records)
-                news.append(Fetched(cursor.partition, records, cursor.offset, size))
+                epoch = records[-1].leader_epoch()
+                cursor.epoch = None if epoch is None else LeaderEpoch(epoch, cursor.offset)
+                news.append(Fetched(cursor.partition, records, cursor.offset, size, cursor.epoch))
                 count, total = count + len(records), total + size
         if count:
             self.most_per_read = max(1, _READ_BYTES * count // (total or 1))

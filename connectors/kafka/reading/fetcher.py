@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from confluent_kafka import Consumer, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from connectors.kafka.causes import Causes
 from connectors.kafka.leaks import expected_to_fail
 from connectors.kafka.reading.splitting import Key, telling_apart
 from connectors.kafka.settings import Settings
 from discovery import Partition
+from discovery.model.partition import LeaderEpoch
 
 _DEFAULTS = {
     "fetch.queue.backoff.ms": 1,  # By default the client rests a second on a full queue.
@@ -21,6 +22,7 @@ _DEFAULTS = {
     "fetch.error.backoff.ms": 100,
     "topic.metadata.refresh.interval.ms": 30_000,
     "check.crcs": True,
+    "receive.message.max.bytes": 2**31 - 1,  # It also caps what a zstd batch may expand to.
 }
 _FETCH_BYTES = 2**21  # A whole fetch is decompressed at once. A larger record still gets through.
 _FORCED = {
@@ -36,14 +38,16 @@ _MOST_SINGLE_LOOKUPS = 20
 
 
 class Fetcher:
-    def __init__(self, settings: Settings, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, overrides: Mapping[str, Any], causes: Causes) -> None:
         group = settings.group or "partition-discovery"  # Required, though never used.
-        forced = {**_FORCED, **overrides, "group.id": group, "error_cb": Causes(settings)}
+        forced = {**_FORCED, **overrides, "group.id": group, "error_cb": causes}
         size = forced.setdefault("fetch.max.bytes", settings.get("fetch.max.bytes", _FETCH_BYTES))
         if str(size).isdecimal():  # librdkafka refuses a fetch size below this producer's limit.
             forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
         self._consumer = settings.client(Consumer, _DEFAULTS, forced)
         self.assigned: set[Key] = set()
+        self.unproven: set[Key] = set()
+        """Assigned, with no record yet. After one, the client notices a log that is cut back."""
         self.traits = telling_apart(())
         self._recent: deque[list[Message]] = deque()
         self._met: set[Key] = set()
@@ -54,6 +58,7 @@ class Fetcher:
             [TopicPartition(p.topic, p.id, offset) for p, offset in offsets.items()]
         )
         self.assigned.update((p.topic, p.id) for p in offsets)
+        self.unproven.update((p.topic, p.id) for p in offsets)
         if strangers := [p for p in offsets if (p.topic, p.id) not in self._met]:
             self._met.update((p.topic, p.id) for p in strangers)
             self.traits = telling_apart(self._met)
@@ -65,6 +70,22 @@ class Fetcher:
         if held := self.assigned.intersection(keys):
             self._consumer.incremental_unassign([TopicPartition(*key) for key in held])  # type: ignore[arg-type]
             self.assigned -= held
+            self.unproven -= held
+
+    def validate(self, partition: Partition, last: LeaderEpoch) -> None:
+        """Fetch again, once the leader confirms that the log is as it was read.
+
+        An assignment checks no epoch. A seek does, at the price of a request for each partition.
+        """
+        where = TopicPartition(partition.topic, partition.id, last.offset, leader_epoch=last.epoch)
+        try:
+            self._consumer.seek(where)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._STATE:
+                raise
+            # It has stopped on an error that is on its way, and the first record will tell again.
+            self.unassign([(partition.topic, partition.id)])
+            self.assign({partition: last.offset})
 
     def consume(self, limit: int, timeout: float) -> list[Message]:
         if self._second_looks and self._second_looks[0][0] <= time.monotonic():

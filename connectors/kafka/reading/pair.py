@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
+from connectors.kafka.causes import Causes
 from connectors.kafka.reading.backlog import Backlog
 from connectors.kafka.reading.cursors import Cursors
 from connectors.kafka.reading.fetcher import Fetcher
@@ -17,6 +18,8 @@ Role = dict[str, int]
 """The settings that are special to a fetcher."""
 
 SHORT_WAITS = {"fetch.wait.max.ms": 25}
+SLOW_LINK = {"socket.timeout.ms": 120_000}
+"""A fetch that times out begins again, so on a slow link none would ever arrive."""
 SHARED_WAIT = 0.002
 """The longest wait for the main fetcher while something else is awaited too."""
 
@@ -47,10 +50,14 @@ class Pair:
     reads each newcomer until the main fetcher has reached it.
     """
 
-    def __init__(self, settings: Settings, role: Role, cursors: Cursors, backlog: Backlog) -> None:
+    def __init__(
+        self, settings: Settings, role: Role, cursors: Cursors, backlog: Backlog, causes: Causes
+    ) -> None:
         self.topic_ids: dict[str, str | None] = {}
         """Of every topic that it has met."""
-        self._main, self._greeter = Fetcher(settings, role), Fetcher(settings, _GREETER)
+        self._main = Fetcher(settings, role, causes)
+        self._greeter = Fetcher(settings, _GREETER, causes)
+        self._greets = not role.keys() & SLOW_LINK.keys()  # There, fetching twice costs too much.
         self._cursors = cursors
         self._backlog = backlog
         self._newcomers: dict[Key, float] = {}  # Until when each is greeted, soonest first.
@@ -61,8 +68,9 @@ class Pair:
             return
         self._main.assign(offsets)
         self.topic_ids.update((p.topic, p.topic_id) for p in offsets)
-        self._greeters_turn, until = 0.0, time.monotonic() + _GREETING
-        self._newcomers.update(((p.topic, p.id), until) for p in offsets)
+        if self._greets:
+            self._greeters_turn, until = 0.0, time.monotonic() + _GREETING
+            self._newcomers.update(((p.topic, p.id), until) for p in offsets)
 
     def unassign(self, keys: Collection[Key]) -> None:
         self._main.unassign(keys)

@@ -1,5 +1,6 @@
 """When a pair of fetchers is replaced, and the making of its successor."""
 
+import logging
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -8,6 +9,8 @@ from contextlib import suppress
 from connectors.kafka.reading.pair import Pair, Role
 from discovery import TransientError
 from discovery.waiting import in_background
+
+log = logging.getLogger("discovery")
 
 _FORGET_AFTER = 30.0
 _MOST_ABANDONED = 200
@@ -23,6 +26,8 @@ class Renewal:
         self.role: Role = {}
         """Of the latest pair, or of the one being made."""
         self.successor: Future[Pair] | None = None
+        self.failure: TransientError | None = None
+        """Why the last attempt made none."""
         self._make = make
         self._due = 0.0
 
@@ -46,10 +51,13 @@ class Renewal:
         if not wait([self.successor], timeout).done:
             return None
         made, self.successor = self.successor, None
-        if isinstance(made.exception(), TransientError):
+        if isinstance(failure := made.exception(), TransientError):
+            if not self.failure:
+                log.warning("cannot make a new Consumer yet, and keeps trying: %s", failure)
+            self.failure = failure
             self.demand()  # The token service may be down for a while.
             return None
-        self._due = math.inf
+        self._due, self.failure = math.inf, None
         return made.result()
 
     def close(self) -> None:

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from discovery import Commit, ConfigError, Partition, Topics
 from discovery.model.claim import Claim, Owner
-from discovery.worker.claims import MISSED_HEARTBEATS
 
 _CLOCK_SLACK = 2.0  # A claim is stamped by its worker's clock, and judged by this host's.
 
@@ -30,18 +29,27 @@ class Sign:
     """A sign of life: one claim by a worker."""
 
     owner: Owner
-    state: Literal["live", "dead", "stopped"]
+    state: Literal["live", "dead", "stopped", "failed"]
     age: float
+    error: str | None = None
 
 
 class Claims:
     """`now` is in epoch seconds. `topics` stands in for the subscription, which may be unknown."""
 
     def __init__(
-        self, commits: Mapping[Partition, Commit], now: float, topics: Topics | None = None
+        self,
+        commits: Mapping[Partition, Commit],
+        now: float,
+        topics: Topics | None = None,
+        cluster_id: str | None = None,
     ) -> None:
-        self.commits = commits
-        self.claims = {p: claim for p, commit in commits.items() if (claim := commit.claim)}
+        self.commits, self._cluster_id = commits, cluster_id
+        self.claims = {
+            partition: claim
+            for partition, commit in commits.items()
+            if (claim := commit.claim) and not claim.is_mirrored_to(cluster_id)
+        }
         self.signs = {p: _sign(c, c.owner, now) for p, c in self.claims.items() if c.owner}
         newest_last = sorted(self.signs.values(), key=lambda sign: -sign.age)
         self.workers = {sign.owner.instance: sign for sign in newest_last}
@@ -69,6 +77,10 @@ class Claims:
             self.subscriptions[self.layout.subscription] if self.layout else None
         )
 
+    def committed_offset(self, partition: Partition) -> int | None:
+        commit = self.commits.get(partition)
+        return commit.offset_for(partition, self._cluster_id) if commit else None
+
     def covers(self, topic: str) -> bool:
         """Whether the group should read `topic`. It may have offsets for topics that it dropped."""
         if self._given:
@@ -89,7 +101,8 @@ class Claims:
 
 def _sign(claim: Claim, owner: Owner, now: float) -> Sign:
     age = max(0.0, now - claim.time)
+    if claim.error:
+        return Sign(owner, "failed", age, claim.error)
     if claim.released:
         return Sign(owner, "stopped", age)
-    overdue = age > MISSED_HEARTBEATS * owner.heartbeat + _CLOCK_SLACK
-    return Sign(owner, "dead" if overdue else "live", age)
+    return Sign(owner, "dead" if claim.is_overdue(age - _CLOCK_SLACK) else "live", age)

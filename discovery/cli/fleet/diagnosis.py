@@ -8,6 +8,7 @@ from discovery import Partition, Shard, Topics, Unavailable, ownership
 from discovery.cli.fleet.claims import Claims, Layout, Sign, layout_of
 from discovery.cli.fleet.report import Finding, PartitionReport, Report, ShardReport, ShardState
 from discovery.model.partition import list_some, name_some
+from discovery.model.status import SLOW_APPLICATION
 
 _MOST_SHARDS = 10_000  # Beyond it, shards that have left no trace get no row.
 
@@ -34,20 +35,18 @@ def diagnose(claims: Claims, listing: Listing) -> Report:
         lag=_total_lag(rows),
         shards=shards,
         partitions=rows,
-        problems=[*_absences(claims, shards), *_disagreements(claims), *_unread(rows)],
-        warnings=list(_warnings(claims, listing, shards)),
+        problems=[
+            *_absences(claims, shards),
+            *_stalls(claims, rows, slow=False),
+            *_disagreements(claims),
+            *_unread(rows),
+        ],
+        warnings=[*_stalls(claims, rows, slow=True), *_warnings(claims, listing, shards)],
     )
 
 
-def committed_offset(claims: Claims, partition: Partition) -> int | None:
-    """None also for a commit that was made for an earlier topic of the same name."""
-    commit, claim = claims.commits.get(partition), claims.claims.get(partition)
-    outdated = claim and partition.is_other_than(claim.topic_id)
-    return commit.offset if commit and not outdated else None
-
-
 def _partition(claims: Claims, listing: Listing, partition: Partition) -> PartitionReport:
-    committed, end = committed_offset(claims, partition), listing.ends.get(partition)
+    committed, end = claims.committed_offset(partition), listing.ends.get(partition)
     position = listing.starts.get(partition) if committed is None else committed
     lag = None if end is None or position is None else max(0, end - position)
     sign = None if committed is None else claims.signs.get(partition)
@@ -120,6 +119,23 @@ def _absences(claims: Claims, shards: list[ShardReport]) -> Iterator[Finding]:
             one = len(names) == 1
             named = f"{'shard' if one else 'shards'} {list_some(names)}"
             yield Finding(state, what.format(named, "it" if one else "them"))
+    for shard in shards:
+        if shard.state == "failed" and shard.instance:
+            error = claims.workers[shard.instance].error
+            yield Finding("failed", f"shard {shard.shard} has failed: {error}")
+
+
+def _stalls(claims: Claims, rows: list[PartitionReport], *, slow: bool) -> Iterator[Finding]:
+    """What live workers say of their stalls: those of a `slow` application, or the others."""
+    by_cause = defaultdict[str, dict[Partition, str]](dict)
+    for partition in (Partition(row.topic, row.partition) for row in rows if row.instance):
+        if stall := claims.claims[partition].stall:
+            cause, _, detail = stall.partition(": ")
+            by_cause[cause][partition] = detail
+    for cause, details in by_cause.items():
+        if (cause in SLOW_APPLICATION) == slow:
+            named, detail = name_some(details, most=3), details[min(details)]
+            yield Finding("slow" if slow else "stalled", f"no progress on {named}: {detail}")
 
 
 def _disagreements(claims: Claims) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-ShardState = Literal["live", "dead", "stopped", "missing", "idle", "unknown"]
+ShardState = Literal["live", "dead", "stopped", "failed", "missing", "idle", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)

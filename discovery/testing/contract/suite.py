@@ -4,6 +4,7 @@ import pickle
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from contextlib import suppress
 
 import pytest
 
@@ -208,6 +209,8 @@ class SourceContract(Harness):
                 self.append(topic, 0, [b"two"])
                 with pytest.raises(FencedError):
                     self._read_until(first, lambda _: False)
+                with suppress(FencedError):  # It may have finished a batch, and cannot commit it.
+                    first.close()
                 assert _values(self._read(second, 1)) == [b"two"]
 
     @needs(Capability.OUTPUTS)

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from contextlib import closing, contextmanager
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -42,9 +42,9 @@ def read_topic(kafka, topic, isolation="read_committed"):
     with closing(Consumer(kafka.config | config | {"fetch.wait.max.ms": 20})) as consumer:
         consumer.list_topics(topic, timeout=30)
         consumer.assign([TopicPartition(topic, 0, 0)])
-        while not (record := wait_until(lambda: consumer.consume(1, 1))[0]).error():
-            records.append(record)
-    return records
+        while not any(record.error() for record in records[-1000:]):
+            records += wait_until(lambda: consumer.consume(1000, 0.05))
+    return list(takewhile(lambda record: not record.error(), records))
 
 
 def values(records):
@@ -90,3 +90,17 @@ def trickling(kafka, topic, partitions):
         done.set()
         writing.result(30)
     assert (producer.flush(60), failures) == (0, [])
+
+
+@contextmanager
+def open_transaction(kafka, topic, values, partition=0):
+    """Write `values` in a transaction, which stays open for the block."""
+    config = {"transactional.id": f"{topic}-writer", "transaction.timeout.ms": 300_000}
+    producer = Producer(kafka.config | config | {"log_level": 0})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    for value in values:
+        producer.produce(topic, value, partition=partition)
+    assert producer.flush(30) == 0
+    yield
+    producer.commit_transaction(60)

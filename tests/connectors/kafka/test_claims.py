@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from confluent_kafka import Consumer
@@ -71,6 +71,8 @@ def test_a_busy_doubled_index_is_fenced_and_nothing_is_lost(kafka, topic):
             assert isinstance(first.until_failed(timeout=0), FencedError)
             second.until(lambda: offsets_of(kafka, topic)[topic, 0] == len(written))
         left = kafka.committed(topic)
+        with suppress(FencedError):  # Raised if it has finished a batch since its last commit.
+            first.close()
     assert kafka.committed(topic) == left, "a fenced worker commits nothing, not even at close"
     assert {*first.values, *second.values} == set(written)
 
@@ -95,7 +97,8 @@ def test_of_two_workers_that_start_together_exactly_one_stops(kafka, topic):
         winner.until(lambda: claimants() == {winner.instance})
     finally:
         for twin in twins:
-            twin.close()
+            with suppress(FencedError):
+                twin.close()
 
 
 def test_a_killed_worker_is_taken_over_at_once_by_its_restart(kafka, topic, tmp_path):
