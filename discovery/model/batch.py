@@ -46,6 +46,12 @@ class Batch(Sequence[R]):
             raise ConfigError("a record's key and value are bytes, str or None: serialise them")
         if not isinstance(topic, str) or not topic:
             raise ConfigError("send takes a topic's name first: batch.send(topic, value)")
+        if not topic.isprintable():
+            raise ConfigError(f"{topic!r} is not a topic's name: it has unprintable characters")
+        if isinstance(value, str) and not value.isascii():
+            _as_utf8("value", value)
+        if isinstance(key, str) and not key.isascii():
+            _as_utf8("key", key)
         self.outputs.append(Output(topic, value, key, _checked(headers) if headers else None))
 
     def __iter__(self) -> Iterator[R]:
@@ -69,8 +75,33 @@ class Batch(Sequence[R]):
 
 
 def _checked(headers: Headers) -> Headers:
+    pairs = _as_pairs(headers)
+    for index, (name, value) in enumerate(pairs):
+        if "\0" in name:  # The Kafka client cuts a header's text short there.
+            raise ConfigError("a header's name cannot hold a NUL character: remove it")
+        if not name.isascii():
+            _as_utf8("header name", name)
+        if isinstance(value, str):
+            data = _as_utf8("header value", value)
+            if "\0" in value:
+                pairs[index] = name, data
+    return pairs
+
+
+def _as_pairs(headers: Headers) -> list[tuple[str, str | bytes | None]]:
     with suppress(TypeError, ValueError):
         pairs = [(name, value) for name, value in header_pairs(headers)]
         if all(isinstance(k, str) and isinstance(v, str | bytes | None) for k, v in pairs):
             return pairs
     raise ConfigError("headers are a dict or pairs, of a str name and bytes, str or None")
+
+
+def _as_utf8(part: str, text: str) -> bytes:
+    """Refused later, it would fail the commit at every restart, or crash the client."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise ConfigError(
+            f"a record's {part} cannot be written as UTF-8, since character {error.start} is a "
+            "surrogate: replace it, as with text.encode(errors='replace')"
+        ) from None

@@ -6,6 +6,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
+from connectors.kafka.reading.headers import repair_headers
 from discovery.model.record import header_pairs
 from discovery.waiting import JITTER
 
@@ -35,6 +36,7 @@ def split(messages: list[Message], traits: Iterable[Trait]) -> tuple[Runs, list[
     """Sort what `consume` gave into each partition's records, and the error messages."""
     if notices := list(filter(Message.error, messages)):
         messages = list(filterfalse(Message.error, messages))
+    repair_headers(messages)
     pieces = [messages]
     for trait in traits:
         pieces = [list(run) for piece in pieces for _, run in groupby(piece, trait)]

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from types import FrameType
@@ -52,6 +53,8 @@ def _print_all(worker: Worker[Any], format_batch: formats.Format, with_bar: bool
     if with_bar:
         from discovery.cli.progress import progress_bar
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a record's characters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         with progress_bar(worker) as bar:
             for batch in worker:
                 bar.write(format_batch(batch), len(batch))

@@ -14,7 +14,7 @@ def refuse_bad(batch):
 
 @either_way
 def test_a_failing_record_goes_to_the_dead_letter_topic(kafka, name, exactly_once):
-    kafka.create_topic(f"{name}-in")
+    kafka.create_topic(f"{name}-in", config={"retention.ms": "-1"})  # Its records are from 1970.
     kafka.create_topic(f"{name}-dead")
     producer = Producer(kafka.config)
     producer.list_topics(f"{name}-in", timeout=30)
