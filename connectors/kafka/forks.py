@@ -6,6 +6,8 @@ from functools import cache
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
+from connectors.kafka.leaks import leak_free_methods
+
 Client = TypeVar("Client")
 
 _clients: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -13,14 +15,15 @@ _clients: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 def make_client(kind: type[Client], config: dict[str, Any]) -> Client:
     """Make a client that a forked child will never destroy."""
-    client = _weakly_referable(cast(type, kind))(config)
+    client = _subclass(cast(type, kind))(config)
     _clients[id(client)] = client
     return cast(Client, client)
 
 
 @cache
-def _weakly_referable(kind: type) -> type:
-    return type(kind.__name__, (kind,), {})
+def _subclass(kind: type) -> type:
+    """Unlike the client's own class, it allows weak references."""
+    return type(kind.__name__, (kind,), leak_free_methods(kind))
 
 
 def _leak_clients() -> None:
