@@ -7,12 +7,12 @@ since each refresh replaces it.
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import PlatformDirs
+
+from discovery.monitoring.locks import holding, privately
 
 RUN_DIR = "PARTITION_DISCOVERY_RUN_DIR"
 _LOCK = ".worker-lock"  # The folder may be one in which other programs keep their .lock files.
@@ -40,7 +40,7 @@ class InfoFile:
         if not (self._is_held and self._lock_path.exists()):  # A cleaner may have removed it.
             self._claim()
         draft, info = _files_of(self._lock_path)
-        with open(draft, "w", encoding="utf-8", newline="\n", opener=_privately) as file:
+        with open(draft, "w", encoding="utf-8", newline="\n", opener=privately) as file:
             file.write(text)
         draft.replace(info)
 
@@ -56,7 +56,7 @@ class InfoFile:
             if not each.is_dir():
                 each.mkdir(mode=0o700, exist_ok=True)
         live_files(folder)  # Or a worker that keeps crashing would fill the folder.
-        self._held.enter_context(_holding(self._lock_path, _PATIENCE))
+        self._held.enter_context(holding(self._lock_path, _PATIENCE))
         self._held.callback(_remove_files, self._lock_path)
         self._is_held = True
 
@@ -71,27 +71,17 @@ def live_files(folder: Path) -> list[Path]:
     with ExitStack() as turn:
         if locks:
             # While one sweep holds a dead worker's lock, another would take it for alive.
-            with suppress(Timeout):
-                turn.enter_context(_holding(folder / ".sweeping", _PATIENCE))
+            with suppress(TimeoutError):
+                turn.enter_context(holding(folder / ".sweeping", _PATIENCE))
         for lock in locks:
             try:
-                with _holding(lock, timeout=0):
+                with holding(lock, timeout=0):
                     _remove_files(lock)
-            except Timeout:
+            except TimeoutError:
                 live.append(_files_of(lock)[1])
             except PermissionError:  # Another user's, in a shared folder.
                 continue
     return live
-
-
-@contextmanager
-def _holding(path: Path, timeout: float) -> Iterator[None]:
-    with FileLock(path, timeout, mode=0o600, thread_local=False):
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
 
 
 def _files_of(lock: Path) -> tuple[Path, Path]:
@@ -101,7 +91,3 @@ def _files_of(lock: Path) -> tuple[Path, Path]:
 def _remove_files(lock: Path) -> None:
     for path in _files_of(lock):
         path.unlink(missing_ok=True)
-
-
-def _privately(path: str, flags: int) -> int:
-    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)

@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from discovery.forks import ForkGuard
+from discovery.forks import ForkGuard, between_forks
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.model.status import Status
@@ -29,15 +28,6 @@ _HEAD_START = 0.25  # The first records should not have to share the processor w
 _INTERVAL = 1.0
 _CPU_SHARE = 0.001
 _DISK_PATIENCE = 0.5
-
-# A child that is forked in the middle of an import can never import those modules.
-_importing = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_importing.acquire,
-        after_in_parent=_importing.release,
-        after_in_child=_importing.release,
-    )
 
 
 class Monitor:
@@ -127,7 +117,7 @@ class Monitor:
                 self._file.remove()
 
     def _find_file(self) -> None:
-        with _importing:
+        with between_forks:  # A child that is forked in mid-import could never import these.
             from discovery.monitoring.folder import InfoFile, run_dir
         try:
             self._file = InfoFile(run_dir(), self._status().instance)

@@ -1,18 +1,23 @@
-"""Turning SIGTERM and Ctrl-C into a clean stop."""
+"""Turning SIGTERM and Ctrl-C into a clean stop, in this process and not in those that it forks."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
+
+from discovery.forks import ForkGuard, end_child
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 # Theirs only interrupt the program, which is what a clean stop is there to replace.
 _STOCK_MODULES = {"_signal", "asyncio.runners"}
 
 # A process has one handler for each signal, however many workers share its event loop.
 _stops: list[Callable[[], None]] = []
-_displaced: dict[int, Any] = {}
 
 
 @contextmanager
@@ -25,29 +30,86 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+    guard = ForkGuard()
     _stops.append(stop)
     try:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            if (handler := signal.getsignal(number)) not in (_handle, signal.SIG_IGN, None):
-                _displaced[number] = handler
-                signal.signal(number, _handle)
+        for number in _SIGNALS:
+            handler = signal.getsignal(number)
+            if handler not in (signal.SIG_IGN, None) and not isinstance(handler, _Handler):
+                signal.signal(number, _Handler(handler))
         yield
     finally:
-        _stops.remove(stop)
-        if not _stops:
+        if not guard.forked:
+            _stops.remove(stop)
+            if not _stops:
+                _restore()
+
+
+def stop_on_every_signal(stop: Callable[[], None]) -> None:
+    """From now on, SIGTERM and SIGINT call `stop` and do nothing else."""
+    _stops.append(stop)
+    for number in _SIGNALS:
+        signal.signal(number, _Handler(signal.getsignal(number) or signal.SIG_DFL, lasting=True))
+
+
+@dataclass(frozen=True)
+class _Handler:
+    displaced: Any
+    lasting: bool = False
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if not _stops:  # The application has kept this, and now puts it back or calls it.
+            self._stand_aside(number, frame)
+            return
+        if not self.lasting:
             _restore()
+        for stop in _stops:
+            stop()
+        if not self.lasting and _is_the_applications(self.displaced):
+            self.displaced(number, frame)
+
+    def _stand_aside(self, number: int, frame: FrameType | None) -> None:
+        if callable(displaced := self.displaced):
+            displaced(number, frame)
+        elif signal.getsignal(number) is self:
+            signal.signal(number, displaced)
+            signal.raise_signal(number)
 
 
-def _handle(number: int, frame: FrameType | None) -> None:
-    _restore()
-    for stop in _stops:
-        stop()
-    handler = _displaced[number]
-    if callable(handler) and getattr(handler, "func", handler).__module__ not in _STOCK_MODULES:
-        handler(number, frame)
+def _is_the_applications(handler: object) -> bool:
+    module = getattr(getattr(handler, "func", handler), "__module__", None)
+    return callable(handler) and module not in _STOCK_MODULES
 
 
 def _restore() -> None:
-    for number, handler in _displaced.items():
-        if signal.getsignal(number) is _handle:
-            signal.signal(number, handler)
+    for number in _SIGNALS:
+        handler: object = signal.getsignal(number)
+        if isinstance(handler, _Handler):
+            signal.signal(number, handler.displaced)
+
+
+# Python forgets a signal that reaches a child before it runs, so they are blocked across a fork.
+_forking = threading.local()
+
+
+def _block() -> None:
+    _forking.blocked = {*_SIGNALS} - signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def _unblock() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, vars(_forking).pop("blocked", ()))
+
+
+def _restore_in_child() -> None:
+    _stops.clear()
+    _restore()
+    # The handler of a waiting signal runs here, where Python would ignore its exception.
+    try:
+        _unblock()
+    except BaseException as error:
+        end_child(error)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_restore_in_child)

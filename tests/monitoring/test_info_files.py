@@ -159,7 +159,7 @@ def test_a_failing_disk_leaves_the_last_file_and_the_worker(monkeypatch, caplog,
     with make_worker(cluster_with(3, a=1)) as worker:
         info_when(worker)
         with monkeypatch.context() as disk:
-            disk.setattr(folder, "_privately", fail)
+            disk.setattr(folder, "privately", fail)
             wait_until(lambda: os.strerror(code) in caplog.text)
             finish(worker, 3)
             assert info_when(worker)["records"] == ["0"]

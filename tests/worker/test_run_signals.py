@@ -98,3 +98,42 @@ def test_one_signal_stops_every_worker_on_the_loop():
     with worker_on(filled(), bounded=False) as first, worker_on(filled(), bounded=False) as second:
         asyncio.run(main())
     assert signal.getsignal(SIGTERM) is before
+
+
+@pytest.mark.timeout(30)
+def test_a_handler_on_the_event_loop_still_hears_the_signal():
+    async def main():
+        heard = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(SIGTERM, heard.set)
+        await worker.run_async(lambda _: signal.raise_signal(SIGTERM))
+        await heard.wait()
+        heard.clear()
+        signal.raise_signal(SIGTERM)
+        await heard.wait()
+
+    with worker_on(filled(), bounded=False) as worker:
+        asyncio.run(main())
+        assert worker.stopped
+
+
+def test_a_handler_that_passes_the_signal_on_to_ours_is_called_once_in_a_later_run():
+    heard, earlier = [], []
+
+    def own(number, frame):
+        heard.append(number)
+        earlier[0](number, frame)
+
+    with worker_on(filled(1)) as worker:
+        worker.run(lambda _: earlier.append(signal.signal(SIGTERM, own)))
+    with worker_on(filled(), bounded=False) as worker:
+        worker.run(lambda _: signal.raise_signal(SIGTERM))
+    assert heard == [SIGTERM]
+
+
+def test_ours_does_not_swallow_ctrl_c_if_it_is_put_back_after_the_run():
+    kept = []
+    with worker_on(filled(1)) as worker:
+        worker.run(lambda _: kept.append(signal.getsignal(SIGINT)))
+    signal.signal(SIGINT, kept[0])
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(SIGINT)

@@ -4,7 +4,6 @@ import io
 import logging
 import os
 import pickle
-import signal
 import sys
 import threading
 
@@ -15,6 +14,7 @@ from discovery.cli.launcher.process import die_with_launcher
 from discovery.cli.launcher.supervisor import STOPPED
 from discovery.cli.output import log_to_stderr
 from discovery.worker.serving import serve
+from discovery.worker.signals import stop_on_every_signal
 
 log = logging.getLogger("discovery")
 
@@ -49,8 +49,7 @@ def _work(job: Job) -> int:
     worker = job.options.build()
     handler = handlers.load(job.handler)
     # systemd and SLURM signal every process, so the launcher's signal may be the second.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: worker.stop())
+    stop_on_every_signal(worker.stop)
     serve(worker, handler, job.threads)
     return 0 if worker.completed else STOPPED
 
