@@ -3,14 +3,23 @@
 import os
 import selectors
 import socket
+import sys
 from contextlib import suppress
 from weakref import WeakSet
+
+from discovery.model.errors import ConfigError
 
 
 class Listener:
     """Waits on a listening socket and its connections, until another thread calls `stop`."""
 
     def __init__(self, listening: socket.socket) -> None:
+        if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("socket"):
+            listening.close()
+            raise ConfigError(
+                "a worker cannot listen on gevent's sockets, which work on one thread only: "
+                "turn its HTTP server and its hints off, or run it in a process of its own"
+            )
         self._stopped, self._stop_button = socket.socketpair()
         self._selector = selectors.DefaultSelector()
         self._sockets: set[socket.socket] = set()
