@@ -2,12 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 from discovery.forks import ForkGuard, end_child
 
@@ -88,28 +90,43 @@ def _restore() -> None:
             signal.signal(number, handler.displaced)
 
 
-# Python forgets a signal that reaches a child before it runs, so they are blocked across a fork.
-_forking = threading.local()
+class _Fork(threading.local):
+    """Python forgets a signal that reaches a child before it runs, so a fork blocks ours.
 
+    Python also ignores what a signal's handler raises within a fork hook. So the hook that
+    unblocks them has to be the last, and is registered anew after modules may have added theirs.
+    """
 
-def _block() -> None:
-    _forking.blocked = {*_SIGNALS} - signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    last_hook: ClassVar[object] = None
+    modules_seen: ClassVar[int] = 0
+    blocked: Collection[int] = ()
 
+    def before(self) -> None:
+        self.blocked = {*_SIGNALS} - signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        if (modules := len(sys.modules)) != _Fork.modules_seen:
+            os.register_at_fork(after_in_child=partial(self._unblock_in_child, hook := object()))
+            _Fork.last_hook, _Fork.modules_seen = hook, modules
 
-def _unblock() -> None:
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, vars(_forking).pop("blocked", ()))
+    def unblock(self) -> None:
+        blocked, self.blocked = self.blocked, ()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
+
+    def _unblock_in_child(self, hook: object) -> None:
+        if hook is _Fork.last_hook:
+            try:
+                self.unblock()
+            except BaseException as error:  # From the handler of a signal that was waiting.
+                end_child(error)
 
 
 def _restore_in_child() -> None:
     _stops.clear()
     _restore()
-    # The handler of a waiting signal runs here, where Python would ignore its exception.
-    try:
-        _unblock()
-    except BaseException as error:
-        end_child(error)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_restore_in_child)
+    _fork = _Fork()
+    os.register_at_fork(
+        before=_fork.before, after_in_parent=_fork.unblock, after_in_child=_restore_in_child
+    )

@@ -84,6 +84,7 @@ def main(name, how, own_handler=None):
     signal.signal(SIGINT, signal.default_int_handler)
     if own_handler == "exit":
         signal.signal(SIGTERM, exit_with_7)
+        os.register_at_fork(after_in_child=lambda: time.sleep(0.005))  # As some libraries do.
     cluster = filled(2, a=4)
     with worker_on(cluster, batch_size=1) as worker:
         if how == "async":

@@ -1,8 +1,8 @@
 """Repairing the headers of a record whose header names are not UTF-8.
 
 A broker accepts such a name. The client then builds a list with a hole in the name's place, and
-using that list crashes the process. Its error may come late or not at all, so nobody can be left
-to catch it: every record's headers are built here, before anything else sees the record.
+using that list crashes the process. It raises only at the first call, and not always at once. So
+every record's headers are built here, before anything else sees the record.
 """
 
 import gc
