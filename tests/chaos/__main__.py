@@ -30,7 +30,10 @@ def main() -> int:
         help="spoil the workers, so that the run fails",
     )
     parser.add_argument("--exactly-once", action="store_true", help="check each result in Kafka")
+    parser.add_argument("--idle-topics", type=int, default=0, help="empty ones that match too")
     options = parser.parse_args()
+    if options.idle_topics < 0:
+        parser.error("--idle-topics must be 0 or more")
     if not options.minutes > 0:
         parser.error("--minutes must be above 0")
 
@@ -39,7 +42,13 @@ def main() -> int:
         filename=folder / "faults.log", level=logging.INFO, format="%(asctime)s %(message)s"
     )
     print(f"Chaos for {options.minutes:g} min, seed {options.seed}, logs in {folder}", flush=True)
-    plan = Plan(options.minutes * 60, options.seed, options.exactly_once, tuple(options.plant))
+    plan = Plan(
+        options.minutes * 60,
+        options.seed,
+        options.exactly_once,
+        tuple(options.plant),
+        options.idle_topics,
+    )
     with start_proxied_cluster(nodes=3, settings=BROKER_SETTINGS) as cluster:
         outcome = run(cluster, folder, plan)
 

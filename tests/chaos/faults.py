@@ -8,8 +8,10 @@ from operator import methodcaller
 from random import Random
 
 from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import NewTopic
 
 from tests.brokers import ProxiedCluster
+from tests.brokers.topics import results
 from tests.chaos.checker import Checker, Log
 from tests.chaos.fleet import SHARDS, Fleet
 from tests.chaos.plan import Plan
@@ -20,7 +22,7 @@ log = logging.getLogger("chaos")
 _MOST_TOPICS = 7
 _FEWEST_TOPICS = 4
 _MOST_PARTITIONS = 6
-_BURST = 5000
+_BURST, _LARGEST_BURST = 5000, 50_000
 _DELAYS = (0.01, 0.3)  # One way, in seconds.
 _BANDWIDTHS = (30_000, 125_000, 1_250_000)  # In bytes a second. A node serves about 100,000.
 # Kafka repeats a request that it forwarded to a controller that then failed.
@@ -40,10 +42,15 @@ class Faults:
         self.living: dict[str, int] = {}
         """Each topic's number of partitions."""
         self.over = threading.Event()
+        self.spare_workers = False
         self._cluster, self._fleet, self._traffic, self._checker = cluster, fleet, traffic, checker
         self._lives = Counter[str]()
-        self._administering = threading.Lock()  # No node is lost in the middle of a request.
+        self._administering = threading.RLock()  # No node is lost in the middle of a request.
         self._topics = [f"{plan.input_prefix}{number}" for number in range(_MOST_TOPICS)]
+        idle = range(_MOST_TOPICS, _MOST_TOPICS + plan.idle_topics)
+        if new := [NewTopic(f"{plan.input_prefix}{number}", 1) for number in idle]:
+            results(cluster.admin.create_topics(new))
+            cluster.heal()  # It waits for their replicas.
         for topic in self._topics[:-1]:
             self._create(topic, partitions=2)
 
@@ -51,6 +58,8 @@ class Faults:
         # Worker 0 is spared, or a restart could hide that it does not recover by itself.
         while not self.over.wait(random.uniform(2, 10)):
             index = random.randrange(1, SHARDS)
+            if self.spare_workers:
+                continue
             self._fleet.kill(index)
             self._count("worker kills", index)
             if self.over.wait(random.uniform(0, 2)) or not self._fleet.crashes():
@@ -93,16 +102,21 @@ class Faults:
     def on_topics(self, random: Random) -> None:
         while not self.over.wait(random.uniform(1, 5)):
             topic, partitions = random.choice(self._topics), random.randint(1, 3)
-            kind = random.choice(["growths", "recreations", "deletions"])
+            kind = random.choice(["growths", "recreations", "unseen recreations", "deletions"])
             if topic not in self.living:
                 kind = "recreations" if self._lives[topic] else "creations"
                 self._create(topic, partitions)
             elif kind == "growths" and self.living[topic] < _MOST_PARTITIONS:
                 self._grow(topic)
-            elif not self._delete(topic):
+            elif not self._doom(topic):
                 return
-            elif kind != "deletions" or len(self.living) < _FEWEST_TOPICS:
+            elif kind == "unseen recreations":
+                self._recreate_unseen(topic)
+            elif kind == "deletions" and len(self.living) > _FEWEST_TOPICS:
+                self._delete(topic)
+            else:
                 kind = "recreations"
+                self._delete(topic)
                 self._create(topic, partitions)
                 # Often enough to outrun the offsets of the former life.
                 self._traffic.write(topic, random.choice([0, 4 * _BURST]))
@@ -119,18 +133,32 @@ class Faults:
         self._administer(self._cluster.grow_topic, topic, self.living[topic])
         self._traffic.widen(topic, self.living[topic])
 
-    def _delete(self, topic: str) -> bool:
-        """Delete it once the workers have what it holds now. Writing goes on until then."""
+    def _doom(self, topic: str) -> bool:
+        """Wait until the workers have what it holds now. Writing goes on meanwhile."""
         ends = self._traffic.ends(topic)
         while self._checker.behind(ends):
             if self.over.wait(0.05):
                 return False
         self.doomed_at |= ends
+        return True
+
+    def _delete(self, topic: str) -> None:
         self._traffic.write(topic, _BURST)
         self._traffic.end(topic)
         self._administer(self._cluster.delete_topic, topic)
         del self.living[topic]
-        return True
+
+    def _recreate_unseen(self, topic: str) -> None:
+        """Cut the workers off until only its id tells the new topic from the old one."""
+        partitions, end = self.living[topic], max(self._traffic.ends(topic).values())
+        with self._administering:
+            for link in self._cluster.links.values():
+                link.black_hole()
+            self._delete(topic)
+            self._create(topic, partitions)
+        self._traffic.write(topic, min(partitions * end + _BURST, _LARGEST_BURST))
+        self._traffic.flush(topic)
+        self._cluster.heal_links()
 
     def _administer(self, operation: Callable[..., None], *arguments: object) -> None:
         with self._administering:

@@ -12,6 +12,7 @@ class Plan:
     seed: int
     exactly_once: bool = False
     plants: tuple[str, ...] = ()
+    idle_topics: int = 0
     group: str = "chaos"
     """Topic names begin with it too, so that runs can follow each other on one cluster."""
 

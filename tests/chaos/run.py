@@ -96,6 +96,8 @@ class _Run:
             awaited.popleft()
         waited = now - awaited[0][0] if awaited else 0
         self._longest_wait = max(self._longest_wait, waited)
+        # More kills could keep a sound worker from ever committing, or cure one that hangs.
+        self._faults.spare_workers = waited > PATIENCE / 3
         return [f"hang: {log} is {PATIENCE} s behind" for log in behind if waited > PATIENCE]
 
     def _uncommitted(self) -> list[str]:

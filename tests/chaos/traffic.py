@@ -56,6 +56,17 @@ class Traffic:
             flow = self._flows.pop(topic)
         wait_until(lambda: self._is_answered(flow), 60)
 
+    def flush(self, topic: str) -> None:
+        """Wait for the answers to what is written so far."""
+        flow = self._flows[topic]
+        sent = flow.sent
+
+        def only_later_records_wait() -> bool:
+            with self._lock:
+                return flow.producer.flush(0) <= flow.sent - sent
+
+        wait_until(only_later_records_wait, 60)
+
     def write(self, topic: str, records: int) -> None:
         with self._lock:
             flow = self._flows[topic]
