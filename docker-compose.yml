@@ -23,6 +23,7 @@ services:
     environment: {NODE: 1}
     ports:
       - 127.0.0.1:${PLAINTEXT_PORT_1:-}:9092
+      - 127.0.0.1:${PROXIED_PORT_1:-}:9097
       - 127.0.0.1:${SSL_PORT_1:-}:9095
       - 127.0.0.1:${SASL_PLAINTEXT_PORT_1:-}:9096
   kafka-2:
@@ -30,8 +31,10 @@ services:
     environment: {NODE: 2}
     ports:
       - 127.0.0.1:${PLAINTEXT_PORT_2:-}:9092
+      - 127.0.0.1:${PROXIED_PORT_2:-}:9097
   kafka-3:
     <<: *node
     environment: {NODE: 3}
     ports:
       - 127.0.0.1:${PLAINTEXT_PORT_3:-}:9092
+      - 127.0.0.1:${PROXIED_PORT_3:-}:9097

@@ -87,7 +87,8 @@ class Starts:
         if self._start.function and partition not in self._recreated:
             answer = self._start.function(partition)
             return None if answer is None else checked_offset(partition, answer)
-        if departed := self._returned(partition):
+        is_reset = commit is not None and commit.claim is None
+        if (departed := self._returned(partition)) and not is_reset:
             return max(departed.position, committed or 0)
         if commit is not None or partition not in self._given:
             return committed

@@ -38,10 +38,10 @@ class Stepped:
         self.engine.pump.step(0)
         self.engine.stall_watch.check()
 
-    def take(self):
+    def take(self, exclusive=False):
         """The next batch that can be had without time passing."""
         for _ in range(4):
-            if batch := self.engine.take():
+            if batch := self.engine.take(exclusive=exclusive):
                 return batch
             self.step()
         return None

@@ -11,6 +11,7 @@ from connectors.kafka.limits import Batching, RequestSize, Timeout
 from discovery import CommitFailed, FencedError, Start, Topics, Worker
 from discovery.waiting import in_background
 from tests.brokers import start_cluster
+from tests.brokers.quotas import limit_producers
 from tests.brokers.topics import results
 from tests.conftest import _run_or_skip
 from tests.connectors.kafka.applications import offsets, read_topic, values, worker_on
@@ -100,12 +101,12 @@ def test_a_transactional_id_that_has_expired_is_taken_again(strict_kafka, name, 
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_transactions_under_a_quota_keep_pace_with_plain_writes(name):
+def test_transactions_and_plain_writes_get_through_a_quota(name):
     written, seconds = [f"{n:01000}".encode() for n in range(60_000)], {}
     with start_cluster() as kafka:
         kafka.create_topic(f"{name}-in")
         kafka.produce(f"{name}-in", written)
-        kafka.limit_producers(2**20)
+        limit_producers(kafka, 2**20)
         for exactly_once in (False, True):
             results(kafka.admin.create_topics([NewTopic(target := f"out-{exactly_once}", 1)]))
             settings, began = {"group.id": target, "client.id": target}, time.monotonic()

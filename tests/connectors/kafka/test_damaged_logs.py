@@ -1,6 +1,7 @@
 """Logs that are changed on the broker's disk, as by a fault or an unclean election."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -9,9 +10,13 @@ from tests.connectors.kafka.applications import open_transaction
 from tests.connectors.kafka.workers import Application, numbered, offsets_of, source_for, under
 
 
+def segment_of(kafka, topic):
+    return Path(kafka._backend.placement(1).data_folder, f"{topic}-0", f"{0:020}.log")
+
+
 def cut_back_and_regrow(kafka, topic, size):
     kafka.kill()
-    with kafka.segment(topic).open("r+b") as segment:
+    with segment_of(kafka, topic).open("r+b") as segment:
         segment.truncate(size)
     kafka.heal()
     kafka.produce(topic, numbered("new", 100))
@@ -21,7 +26,7 @@ def test_a_log_that_is_cut_back_and_regrows_is_a_loss(fragile_kafka, name):
     kafka, topics = fragile_kafka, Topics.named(name)
     kafka.create_topic(name)
     kafka.produce(name, numbered("a", 50))
-    size = kafka.segment(name).stat().st_size
+    size = segment_of(kafka, name).stat().st_size
     kafka.produce(name, numbered("a", 50, first=50))
     with Application(source_for(kafka, f"{name}-down"), topics) as down:
         down.until_read("a99")
@@ -67,7 +72,7 @@ def test_a_damaged_batch_stops_its_partition_alone_until_it_is_mended(fragile_ka
     for topic in (damaged, other):
         kafka.create_topic(topic)
     kafka.produce(damaged, ["before"])
-    path = kafka.segment(damaged)
+    path = segment_of(kafka, damaged)
     at += path.stat().st_size
     for value in ("damaged", "after"):
         kafka.produce(damaged, [value])
