@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint broker bench chaos
+.PHONY: demo test test-long lint broker bench chaos
 
 demo: .venv/.runtime
 	$(BIN)/partition-discovery demo $(ARGS)
 
 test: lint .venv/.ray
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-long: .venv/.dev .venv/.ray
+	$(BIN)/pytest -m long $(ARGS)
 
 lint: .venv/.dev .venv/.ray
 	$(BIN)/ruff check .

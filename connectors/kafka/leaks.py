@@ -22,11 +22,6 @@ _FIRST_PROBE = 32
 _WITNESSES = 8
 
 
-def take_id(topic: TopicDescription) -> str:
-    """The topic's id as text."""
-    return str(topic.topic_id)
-
-
 def expected_to_fail() -> AbstractContextManager[None]:
     """Suppress a `KafkaException` from the client."""
     return suppress(KafkaException)

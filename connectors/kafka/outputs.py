@@ -166,7 +166,7 @@ class Outputs:
         code, problem = error.code(), f"writing to {output.topic!r} failed: {error.str()}"
         if code in _PASSING:
             return (TooSlowError if code in _TIMEOUTS else TransientError)(problem)
-        sizes = [len(each.value or b"") for each, cause in failures if cause.code() in _TOO_LARGE]
+        sizes = [each.size for each, cause in failures if cause.code() in _TOO_LARGE]
         if code in _TOO_LARGE and self._batching.give_way(sizes):
             log.info("%s; trying again with %s", problem, self._batching.settings)
             return TooLargeError(problem)

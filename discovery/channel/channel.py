@@ -14,6 +14,7 @@ from discovery.channel.accounts import Accounts
 from discovery.channel.lane import Lane, Parcel
 from discovery.channel.notices import Notice, first_ready
 from discovery.channel.packing import Packer
+from discovery.forks import ForkGuard
 from discovery.model.errors import ChannelFullError
 from discovery.model.record import R
 from discovery.model.status import ChannelStatus
@@ -55,6 +56,7 @@ class Channel(Generic[R]):
         self._accounts = Accounts(capacity, byte_capacity)
         self._packer = Packer[R](self, batch_size, byte_capacity // _BATCHES_BY_SIZE)
         self._lock = threading.Lock()
+        self.fork_guard = ForkGuard()
         self._room = Bell()
         self._turns: OrderedDict[Lane[R], None] = OrderedDict()
         self._notices: deque[Notice] = deque()

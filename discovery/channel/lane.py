@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Generic, Protocol
 
+from discovery.forks import ForkGuard
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError, ConfigError
 from discovery.model.partition import LeaderEpoch, Partition
@@ -10,6 +11,7 @@ from discovery.model.record import R
 
 
 class Settler(Protocol[R]):
+    fork_guard: ForkGuard
     send_refusal: str | None
     checks_topic_ids: bool
 
@@ -47,12 +49,15 @@ class Parcel(Batch[R]):
         return parcel
 
     def ack(self) -> None:
+        self._channel.fork_guard.check()
         self._channel.finish(self)
 
     def rollback(self) -> None:
+        self._channel.fork_guard.check()
         self._channel.give_back(self)
 
     def _check_in_hand(self) -> None:
+        self._channel.fork_guard.check()
         if refusal := self._channel.send_refusal:
             raise ConfigError(refusal)
         if self not in self.lane.taken:

@@ -8,6 +8,8 @@ from discovery.model.partition import Partition
 
 Headers = Sequence[tuple[str, str | bytes | None]] | Mapping[str, str | bytes | None]
 
+_RECORD_OVERHEAD = 20
+
 
 class Record(Protocol):
     """The part of `confluent_kafka.Message` that the framework and the command use."""
@@ -80,6 +82,14 @@ class Output:
     headers: Headers | None = None
     delivered: bool = False
     """Set by the store, so that a commit that is tried again does not write it twice."""
+
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes it takes up in a request."""
+        size = _RECORD_OVERHEAD + len(self.value or b"") + len(self.key or b"")
+        if self.headers:
+            size += sum(len(name) + len(value or b"") for name, value in header_pairs(self.headers))
+        return size
 
 
 def header_pairs(headers: Headers | None) -> list[tuple[str, str | bytes | None]]:

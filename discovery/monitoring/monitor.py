@@ -52,7 +52,7 @@ class Monitor:
 
     def open(self) -> None:
         """Raises `ConfigError` if the port cannot be had. The disk is left to another thread."""
-        self._started = time.time()
+        self._started, self._fork_guard = time.time(), ForkGuard()
         keep_file = self._options.wants_info_file()
         exported = self._options.http is not None or self._options.registry is not None
         if exported:

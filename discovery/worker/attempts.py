@@ -7,12 +7,14 @@ them to their end with no event loop.
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
 import tenacity
 
 from discovery.channel import Lane, Parcel
+from discovery.forks import ForkGuard
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError, ConfigError, DiscoveryError
 from discovery.model.record import Output, R
@@ -41,12 +43,13 @@ class Loan(Batch[R]):
     Any sooner, and the partition's next batch would start beside it.
     """
 
-    __slots__ = ("_decided", "_send_refusal", "given_back", "refused", "returned")
+    __slots__ = ("_decided", "_send_refusal", "fork_guard", "given_back", "refused", "returned")
 
     def __init__(self, batch: Batch[R], send_refusal: str | None) -> None:
         super().__init__(batch.partition, batch[:], batch.next_offset)
         self._send_refusal = send_refusal
         self._decided = self.given_back = self.refused = self.returned = False
+        self.fork_guard = ForkGuard()
 
     def ack(self) -> None:
         self._decided = True
@@ -56,6 +59,7 @@ class Loan(Batch[R]):
             self._decided = self.given_back = True
 
     def _check_in_hand(self) -> None:
+        self.fork_guard.check()
         if self._send_refusal:
             self.refused = True
             raise ConfigError(self._send_refusal)
@@ -81,7 +85,8 @@ class Attempts(Generic[R]):
             batch.rollback()
         except BaseException as raised:
             error = ConfigError(str(raised)) if isinstance(raised, Misuse) else raised
-            error.add_note(f"raised by the handler of {batch!r}, which stays unfinished")
+            with suppress(AttributeError):  # A frozen dataclass takes no note.
+                error.add_note(f"raised by the handler of {batch!r}, which stays unfinished")
             if not self.errors:
                 self.engine.note_error(error, batch)
             # Noted first, so that whoever the rollback wakes does not run the batch again.
@@ -157,7 +162,8 @@ class Attempts(Generic[R]):
         refusal = self.engine.channel.send_refusal
         loan = Loan(batch, refusal)
         try:
-            result = await self.call(loan)
+            with loan.fork_guard:
+                result = await self.call(loan)
         finally:
             loan.returned = True
             if loan.refused:

@@ -17,7 +17,7 @@ from discovery.source import OffsetStore
 from discovery.waiting import JITTER, Clock
 from discovery.worker.assignment import Assignment, Holding
 from discovery.worker.claims import Verdict, judge
-from discovery.worker.write_size import CLAIM_BYTES, WriteSize, size_of
+from discovery.worker.write_size import CLAIM_BYTES, WriteSize
 
 _UNREADABLE = "not authorized, or otherwise unable, to read the stored commit"
 
@@ -156,7 +156,7 @@ class Committer(Generic[R]):
     def _as_many_as_fit(self, ready: list[Parcel[R]]) -> list[Parcel[R]]:
         room = self._size.limit
         for count, parcel in enumerate(ready):
-            room -= CLAIM_BYTES + size_of(_undelivered([parcel]))
+            room -= CLAIM_BYTES + _size_of([parcel])
             if room < 0 and count:
                 return ready[:count]
         return ready
@@ -191,7 +191,7 @@ class Committer(Generic[R]):
         release: bool,
     ) -> dict[Partition, str]:
         asked = {holding.lane.partition: holding for holding in due}
-        began, size = self._clock(), CLAIM_BYTES * len(asked) + size_of(_undelivered(sent))
+        began, size = self._clock(), CLAIM_BYTES * len(asked) + _size_of(sent)
         try:
             # With the read on a timer of its own, two workers can overwrite each other for ever.
             found = self.read_claims(asked)
@@ -299,6 +299,10 @@ class Committer(Generic[R]):
             self._assignment.seek(holding, found.offset, event, drain=False)
             holding.saved = found.offset
             self.renew_claims_next()
+
+
+def _size_of(parcels: Collection[Parcel[R]]) -> int:
+    return sum([output.size for output in _undelivered(parcels)])
 
 
 def _undelivered(parcels: Collection[Parcel[R]]) -> list[Output]:

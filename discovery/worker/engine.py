@@ -96,7 +96,8 @@ class Engine(Generic[R]):
     def adopt(self) -> None:
         """Make a worker that was never opened this process's own, if it was made before a fork."""
         if self.fork_guard.forked:
-            self.fork_guard, self.instance = ForkGuard(), _new_instance()
+            self.fork_guard = self.channel.fork_guard = ForkGuard()
+            self.instance = _new_instance()
             self.control.committer.me = replace(self.control.committer.me, instance=self.instance)
 
     def stop(self) -> None:

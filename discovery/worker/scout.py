@@ -78,7 +78,8 @@ class Scout(Generic[R]):
         if changes.added and (self._first_round or not self._bounded):
             self._assignment.wanted.update(changes.added)
             self._warn_if_lopsided()
-        if self._first_round and not changes.missing and not self._discoverer.seen_partitions():
+        has_topics = changes.missing or changes.unavailable
+        if self._first_round and not (has_topics or self._discoverer.seen_partitions()):
             self._assignment.report(NoTopicsMatch(self._discoverer.topics))
         self._first_round = False
         for observer in self.observers:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from discovery.model.errors import DiscoveryError
 from discovery.worker.worker import Worker
 
 
@@ -21,9 +22,15 @@ def serve(
         handler = handler()
     with worker:
         on_open()
-        if any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__))):
-            import asyncio
+        try:
+            if any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__))):
+                import asyncio
 
-            asyncio.run(worker.run_async(handler, at_once))
-        else:
-            worker.run(handler, at_once)
+                asyncio.run(worker.run_async(handler, at_once))
+            else:
+                worker.run(handler, at_once)
+        except DiscoveryError:
+            raise
+        except Exception as error:  # The run has logged its traceback.
+            shard = worker.status().shard
+            raise DiscoveryError(f"the handler of shard {shard} failed: {error!r}") from None

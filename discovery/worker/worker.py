@@ -23,6 +23,7 @@ from discovery.monitoring.options import Monitoring
 from discovery.peers.hints import Hints
 from discovery.source import Source
 from discovery.worker.engine import Engine
+from discovery.worker.green_threads import require_native_threads
 from discovery.worker.loops import Loops
 from discovery.worker.losses import OnDataLoss
 from discovery.worker.plan import Plan
@@ -72,6 +73,7 @@ class Worker(Generic[R]):
         if self._threads or self._closed:
             raise ClosedError("a worker opens only once: make a new one")
         engine.adopt()
+        require_native_threads()
         self._monitor.open()
         threads = self._threads = Threads(engine)
         try:
@@ -212,6 +214,7 @@ class Worker(Generic[R]):
 
     def publish(self, name: str, value: str | float | None, *, append: bool = False) -> None:
         """Put a pair in the info file, in place of that name's or after them. None removes it."""
+        self._check_process()
         self._monitor.published.put(name, value, append=append)
 
     @property

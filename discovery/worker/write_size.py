@@ -1,9 +1,6 @@
 """How much one write to the store may carry. No IO, and time is passed in."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-
-from discovery.model.record import Output, header_pairs
 
 CLAIM_BYTES = 400
 """About what a partition's commit weighs."""
@@ -13,7 +10,6 @@ _LEAST = 2**16
 # A quota lets ten seconds' worth through at once. Growing slowly keeps the write that finally
 # meets it small enough to finish.
 _GROWTH = 1.25
-_RECORD_OVERHEAD = 20
 
 
 @dataclass(slots=True)
@@ -34,12 +30,3 @@ class WriteSize:
     def _shrink_to(self, size: float) -> None:
         if size > _LEAST / 2:  # A write smaller than any limit says nothing about the limit.
             self.limit = max(_LEAST, min(self.limit, int(size)))
-
-
-def size_of(outputs: Iterable[Output]) -> int:
-    total = 0
-    for output in outputs:
-        total += _RECORD_OVERHEAD + len(output.value or b"") + len(output.key or b"")
-        if output.headers:
-            total += sum(len(k) + len(v or b"") for k, v in header_pairs(output.headers))
-    return total

@@ -1,4 +1,4 @@
-"""Claims are stored data. The fixture was read back from a real broker, and must never change."""
+"""Claims are stored data. The fixtures must never change."""
 
 import json
 import re
@@ -9,9 +9,16 @@ import pytest
 from discovery import Shard, Topics
 from discovery.model.claim import Claim, Owner
 
-STORED = (Path(__file__).parent / "fixtures" / "claims-format-1.txt").read_text().splitlines()
+FIXTURES = Path(__file__).parent / "fixtures"
+STORED = [
+    line
+    for name in ("claims-format-1.txt", "claims-format-1-with-details.txt")
+    for line in (FIXTURES / name).read_text().splitlines()
+]
 
 TOPIC_ID = "zQxzUlIiRCGTpBnGfzlTgA"
+CLUSTER_ID = "cGFydGl0aW9uLWRpc2NvdQ"
+DETAILS = {"leader_epoch": 0, "gap": 1, "stall": "fetch: none arrives", "error": "ValueError"}
 BY_PATTERN = Owner(
     "billing-0-14652-eb74d6",
     Shard(0, 2),
@@ -30,6 +37,8 @@ MEANT = {
     "pattern-and-hints": Claim(TOPIC_ID, BY_PATTERN, 1, 1798885466.858),
     "named-topics": Claim(TOPIC_ID, BY_NAME, 2, 1798885467.194),
     "released": Claim(TOPIC_ID, BY_NAME, 2, 1798885467.277, released=True),
+    "unfinished": Claim(TOPIC_ID, cluster_id=CLUSTER_ID, unfinished=True),
+    "details": Claim(TOPIC_ID, BY_NAME, 2, 1798885467.194, cluster_id=CLUSTER_ID, **DETAILS),
 }
 EACH = pytest.mark.parametrize(
     ("text", "claim"), list(zip(STORED, MEANT.values(), strict=True)), ids=list(MEANT)

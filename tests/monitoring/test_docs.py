@@ -3,8 +3,10 @@
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
-from discovery.model.status import HintStatus, HintTraffic
+from discovery import Partition
+from discovery.model.status import HintStatus, HintTraffic, Stall, StallCause
 from discovery.monitoring import info
 from discovery.monitoring.health import Watchdog
 from discovery.monitoring.measures import MEASURES
@@ -13,7 +15,8 @@ from discovery.monitoring.pages import as_flume
 from tests.monitoring.snapshots import channel, snapshot
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
-READING = Watchdog(1).read(snapshot(hints=HintStatus(1, HintTraffic(), HintTraffic())), 0)
+HINTS, STALL = HintStatus(1, HintTraffic(), HintTraffic()), Stall(Partition("a", 0), "fetch", "")
+READING = Watchdog(1).read(snapshot(hints=HINTS, stalls=(STALL,)), 0)
 METRICS = {sample.name for family in families([READING]) for sample in family.samples}
 
 
@@ -29,6 +32,10 @@ def names_in(title):
 def test_the_metrics():
     assert {PREFIX + name for name in names_in("Metrics")} == METRICS
     assert all(f"| {measure.meaning} |" in section("Metrics") for measure in MEASURES)
+
+
+def test_the_causes_of_stalls():
+    assert names_in("Stalls") == set(get_args(StallCause))
 
 
 def test_the_info_file_names():

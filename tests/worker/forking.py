@@ -71,6 +71,19 @@ def fork_beside_the_info_file(_):
     say(*{code_of(fork(int)) for _ in range(30)})
 
 
+def exit_in_the_child(_):
+    say(code_of(os.fork() or sys.exit(7)))
+
+
+def return_in_the_child(_):
+    if pid := os.fork():
+        say(code_of(pid))
+
+
+def send_in_the_child(batch):
+    say(code_of(os.fork() or batch.send("out", "lost") or sys.exit(0)))
+
+
 def exit_with_7(*_):
     sys.exit(7)
 

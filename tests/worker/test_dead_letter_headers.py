@@ -1,3 +1,7 @@
+from dataclasses import dataclass
+
+import pytest
+
 from discovery import Partition, PlainRecord
 from discovery.worker.dead_letters import MOST_ADDED_BYTES, dead_letter
 from tests.worker.handling import filled, worker_on
@@ -50,3 +54,16 @@ def test_an_exception_that_cannot_be_shown_still_makes_a_dead_letter():
         worker.run(handler, dead_letter_topic="dead")
     messages = [dict(r.headers())["dead-letter.message"] for r in cluster.records("dead")]
     assert messages == [b"(str() of the exception raised AttributeError)"] * 3
+
+
+@pytest.mark.timeout(30)
+def test_a_frozen_exception_is_raised_like_any_other():
+    @dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def handler(_):
+        raise Frozen
+
+    with pytest.raises(Frozen), worker_on(filled()) as worker:
+        worker.run(handler, threads=2)

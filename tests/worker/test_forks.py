@@ -1,11 +1,15 @@
 """Children that a handler starts behave as they do in any program."""
 
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from discovery import ClosedError
 from tests.cli.running import run
+from tests.worker.forking import code_of, fork
+from tests.worker.handling import filled, worker_on
 
 ROOT = Path(__file__).parents[2]
 every_way = pytest.mark.parametrize("how", [1, 4, "async"])
@@ -56,6 +60,25 @@ def test_the_same_under_the_run_command(kafka, name, handler):
     assert [offset for offset, _ in kafka.committed(name).values()] == [1, 1]
 
 
+@every_way
+@pytest.mark.parametrize(("action", "code"), [("exit", "7"), ("return", "1"), ("send", "1")])
+def test_a_child_ends_where_it_leaves_the_handler(how, action, code):
+    assert said(f"{action}_in_the_child", how) == {code}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_cannot_touch_its_parents_batch():
+    def child():
+        for call in (batch.ack, batch.rollback, lambda: batch.send("out", "lost")):
+            with pytest.raises(ClosedError):
+                call()
+        sys.exit(0)
+
+    with worker_on(filled()) as worker:
+        batch = worker.poll(30)
+        assert code_of(fork(child)) == 0
+
+
 def test_threads_can_fork_at_once_beside_an_info_file():
     assert said("fork_beside_the_info_file", 4) == {"99"}
 
@@ -74,3 +97,34 @@ os.wait()
 print(*[path.read_text() for path in live_files(folder)])
 """
     assert run(tmp_path, program=(sys.executable, "-c", program)).stdout == "text\n"
+
+
+OPENED_IN_CHILDREN = """
+import os, sys
+from discovery import Monitoring, Shard, Topics, Worker
+from discovery.testing import MemoryCluster, MemorySource
+
+cluster = MemoryCluster()
+for topic in "ab":
+    cluster.create_topic(topic)
+    cluster.produce(topic, [topic])
+options = {"monitoring": Monitoring(http=0)}
+worker = Worker(MemorySource(cluster, "g"), Topics.matching(".*"), Shard(0, 1), **options)
+for _ in range(2):
+    if not os.fork():
+        worker.pause("a")
+        with worker:
+            batch = worker.poll(30)
+            batch.ack()
+            instance = cluster.commits["g"][batch.partition].claim.owner.instance
+            print(batch.partition, instance == worker.status().instance, instance, flush=True)
+        sys.exit(worker.http_port or 0)
+    assert os.wait()[1] == 0
+"""
+
+
+def test_a_worker_made_before_a_fork_is_opened_in_each_child_under_its_own_name():
+    printed = subprocess.check_output([sys.executable, "-c", OPENED_IN_CHILDREN], timeout=60)
+    first, second = map(str.split, printed.decode().splitlines())
+    assert first[:2] == second[:2] == ["b[0]", "True"]
+    assert first[2] != second[2]

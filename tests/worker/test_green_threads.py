@@ -10,11 +10,9 @@ patch, options, servers, name = sys.argv[1:]
 exec(patch)
 from connectors.kafka import KafkaSource
 from discovery import ConfigError, Hints, Monitoring, Shard, Topics, Worker
-from discovery.worker.green_threads import require_native_threads
 
 source = KafkaSource({"bootstrap.servers": servers, "group.id": name})
 try:
-    require_native_threads()
     with Worker(source, Topics.named(name), Shard(0, 1), **eval(f"dict({options})")) as worker:
         worker.run(lambda batch: print(batch[0].value().decode()) or worker.stop(), threads=2)
 except ConfigError as error:

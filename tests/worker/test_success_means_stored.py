@@ -304,7 +304,10 @@ class TestTopicIds:
         reader.read(14)
         assert reader.held == {A0, A1}
         reader.read(5)
-        assert (reader.held, reader.saw(PartitionsRemoved)) == ({A0}, [PartitionsRemoved((A1,), ())])
+        assert (reader.held, reader.saw(PartitionsRemoved)) == (
+            {A0},
+            [PartitionsRemoved((A1,), ())],
+        )
         cluster.topics["a"].append(dropped)
         cluster.produce("a", ["back"], 1)
         assert reader.read(3) == ["back"]

@@ -67,6 +67,8 @@ def _state(entry: _Entry) -> str:
         return "stuck"
     if not entry["connected"]:
         return "cut-off"
+    if entry["partitions_stalled"]:
+        return "stalled"
     owned = entry["partitions_owned"]
     return "paused" if owned and entry["partitions_paused"] == owned else "running"
 

@@ -3,8 +3,8 @@
 import pickle
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import pytest
 

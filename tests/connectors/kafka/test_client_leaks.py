@@ -18,8 +18,9 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, TopicDescription
 
 from connectors.kafka import KafkaPartitionDiscoverer
+from connectors.kafka.causes import Causes
 from connectors.kafka.forks import make_client
-from connectors.kafka.leaks import Leak, expected_to_fail, take_id
+from connectors.kafka.leaks import Leak, expected_to_fail
 from connectors.kafka.reading.fetcher import Fetcher
 from connectors.kafka.settings import Settings
 from discovery import Partition, Topics
@@ -56,7 +57,7 @@ def test_rounds_of_discovery_leave_no_ids_behind(kafka, name):
 
 
 def test_assigning_new_topics_leaves_no_errors_behind(kafka, name):
-    with closing(Fetcher(Settings(kafka.config), {})) as fetcher:
+    with closing(Fetcher(settings := Settings(kafka.config), {}, Causes(settings))) as fetcher:
         before = count_live(KafkaError)
         for n in range(50):
             fetcher.assign({Partition(f"{name}-{n}", 0): 0})
@@ -94,7 +95,7 @@ def test_the_client_still_leaks_ids(kafka, name):
 
 def test_objects_that_were_not_leaked_lose_no_reference(dropped):
     id, error = Uuid(0, 1), KafkaError(KafkaError._TIMED_OUT)
-    assert take_id(TopicDescription("a", id, False, [])) == str(Uuid(0, 1))
+    assert str(TopicDescription("a", id, False, []).topic_id) == str(Uuid(0, 1))
     with expected_to_fail():
         raise KafkaException(error)
     assert dropped == []

@@ -67,7 +67,9 @@ def test_a_change_of_leader_alone_is_no_loss(fragile_kafka, name):
 
 
 @pytest.mark.parametrize(("at", "cause"), [(8, "CORRUPT|Invalid message"), (70, "CRC")], ids=str)
-def test_a_damaged_batch_stops_its_partition_alone_until_it_is_mended(fragile_kafka, name, at, cause):
+def test_a_damaged_batch_stops_its_partition_alone_until_it_is_mended(
+    fragile_kafka, name, at, cause
+):
     kafka, damaged, other = fragile_kafka, f"{name}-a", f"{name}-b"
     for topic in (damaged, other):
         kafka.create_topic(topic)

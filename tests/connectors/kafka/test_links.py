@@ -13,8 +13,8 @@ from discovery.waiting import in_background
 from tests.brokers import start_proxied_cluster
 from tests.conftest import _run_or_skip
 from tests.connectors.kafka.applications import (
-    open_transaction,
     offsets,
+    open_transaction,
     read_topic,
     values,
     worker_on,

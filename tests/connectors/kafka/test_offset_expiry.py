@@ -21,7 +21,6 @@ from tests.connectors.kafka.workers import (
 )
 from tests.support import wait_until
 
-
 FORGETFUL = {"offsets.retention.minutes": 1, "offsets.retention.check.interval.ms": 500}
 
 

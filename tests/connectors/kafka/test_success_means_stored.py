@@ -247,7 +247,7 @@ class TestSizes:
         self, kafka, name, exactly_once, codec
     ):
         draw = random.Random(1)
-        rows = [{"id": draw.randrange(10**5), "state": "shipped" * 9} for _ in range(22_000)]
+        rows = [{"id": draw.randrange(10**5), "state": "shipped" * 9} for _ in range(24_000)]
         kafka.create_topic(f"{name}-in")
         kafka.create_topic(f"{name}-dead")
         producer = Producer(kafka.config | {"compression.type": codec, "message.max.bytes": 10**7})
