@@ -1,55 +1,81 @@
-"""One worker's view of the folder: what is in it, and how far each file was read."""
+"""One worker's view of the folder: its topics, and the log of each partition."""
 
 import logging
 import os
-import re
-from collections import ChainMap
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from connectors.files.logfile import Line, LogFile, Mark
+from connectors.files.directory import TICK, Directory
+from connectors.files.logfile import Line
+from connectors.files.partition_log import PartitionLog
 from connectors.files.store import FileStore
-from discovery import Partition, PollingSource, SourceError, TransientError, Unavailable
+from discovery import (
+    CommitError,
+    Partition,
+    PollingSource,
+    Shard,
+    SourceError,
+    Topics,
+    TransientError,
+    Unavailable,
+)
+from discovery.ownership import Rule, owner_of
+from discovery.source import Connection, Fetched, OutOfRange, Reader
 
 log = logging.getLogger("discovery")
 
 
 class Folder(PollingSource[Line]):
-    """A file with another id is a recreated partition.
-
-    One that keeps its id but no longer bears the mark of the furthest read was cut back, even if
-    it has since grown past that point. Marks are stored with commits, so this holds over a restart.
-    """
-
     def __init__(
         self,
         root: Path,
         named: Collection[str],
         suffix: str,
         max_line_bytes: int,
-        commits: Path | None,
+        commits: Path,
+        group: str | None,
     ) -> None:
+        self.group = group
         self._root = root
         self._named = named
         self._suffix = suffix
-        self._file_name = re.compile(f"(0|[1-9][0-9]{{0,8}}){re.escape(suffix)}")
         self._max_line_bytes = max_line_bytes
-        self._commits = commits
-        self._marks = ChainMap[Partition, Mark]({}, {})  # This reader's, then the stored ones.
-        self._drained: dict[Partition, object] = {}
-        self._warned: set[str] = set()
-        self._was_listed = False
+        self._store = FileStore(root, commits, group, self._log_of)
+        self._directories: dict[str, Directory] = {}
+        self._logs: dict[Partition, PartitionLog] = {}
+        self._saved: dict[Partition, int] = {}  # The revision of each log.
+        self._has_failed_to_save = False
+        self._topics: set[str] | None = None
+        self._owns: Callable[[Partition], bool] = lambda _: True
+        self._since = 0
+        self._as_at_start: set[str] = set()  # The topics whose rotated files are all too old.
+
+    def connection(
+        self, topics: Topics, shard: Shard, rule: Rule, **options: Any
+    ) -> Connection[Line]:
+        connection = super().connection(topics, shard, rule, **options)
+        self._owns = lambda partition: owner_of(partition, shard.count, rule) == shard.index
+        return replace(connection, reader=_ClosingReader(connection.reader, self._close))
 
     def get_all_topics(self) -> list[str]:
+        began = time.time_ns()
         try:
             with os.scandir(self._root) as entries:
                 topics = [e.name for e in entries if not e.name.startswith(".") and e.is_dir()]
         except OSError as error:
             # Later on it may be a mount that comes back, and is no sign of a deletion.
-            kind = TransientError if self._was_listed else SourceError
+            kind = SourceError if self._topics is None else TransientError
             raise kind(f"cannot list {str(self._root)!r}: {error.strerror}") from None
-        self._was_listed = True
+        if self._topics is None:
+            self._start(topics, began)
+        elif deleted := self._topics.difference(topics):
+            for partition, partition_log in self._logs.copy().items():
+                if partition.topic in deleted:
+                    partition_log.note_deleted()
+        self._topics = set(topics)
         return topics
 
     def get_all_partitions_for_topics(
@@ -59,97 +85,111 @@ class Folder(PollingSource[Line]):
         return [item for topic in topics if topic in existing for item in self._describe(topic)]
 
     def offset_range(self, partition: Partition) -> range:
-        with self._open_same(partition) as file:
-            if (end := file.end()) < file.stat.st_size:
-                self._warn_of_unended_line(file)
-            return range(end)
+        return self._log_of(partition).offset_range(partition)
 
     def holds(self, partition: Partition, offset: int) -> bool:
-        with self._open_same(partition) as file:
-            return offset == 0 or (file.starts_line(offset) and self._is_intact(partition, file))
+        return self._log_of(partition).holds(partition, offset)
 
     def read(self, partition: Partition, offset: int, limit: int) -> list[Line]:
-        with self._open_same(partition) as file:
-            # A long half-written line is searched for its end only when it has changed.
-            state = (partition.topic_id, offset, file.stat.st_size, file.stat.st_mtime_ns)
-            if self._drained.get(partition) == state:
-                return []
-            if offset == 0 and not self._is_intact(partition, file):
-                self._marks[partition] = file.mark(partition.topic_id, 0)
-            lines = file.lines(partition, offset, limit)
-            mark = file.mark(partition.topic_id, lines[-1].next_offset if lines else offset)
-            # Checked last, as the file may have been rewritten during the read.
-            if file.identify() != partition.topic_id or not self._is_intact(partition, file):
-                return []
-        if (known := self._mark_of(partition)) is None or known.offset < mark.offset:
-            self._marks[partition] = mark
-        if not lines:
-            self._drained[partition] = state
+        partition_log = self._log_of(partition)
+        lines = partition_log.read(partition, offset, limit)
+        # The application may store these offsets itself, and come back with them after a kill.
+        if lines and (revision := partition_log.revision) != self._saved.get(partition, 0):
+            self._save(partition)
+            self._saved[partition] = revision
         return lines
 
     def offset_after(self, record: Line) -> int:
         return record.next_offset
 
     def offset_store(self) -> FileStore | None:
-        if self._commits is None:
-            return None
-        return FileStore(self._commits, self._mark_of, self._marks.maps[1].__setitem__)
+        return self._store if self.group else None
 
-    def _mark_of(self, partition: Partition) -> Mark | None:
-        mark = self._marks.get(partition)
-        return mark if mark and mark.file_id == partition.topic_id else None
+    def _start(self, topics: list[str], now: int) -> None:
+        self._store.read_all()
+        if self._store.since is None:
+            self._store.since = now
+            self._since, self._as_at_start = now - int(TICK * 1e9), set(topics)
+        else:
+            self._since = self._store.since
 
-    def _is_intact(self, partition: Partition, file: LogFile) -> bool:
-        mark = self._mark_of(partition)
-        return mark is None or file.bears(mark)
+    def _save(self, partition: Partition) -> None:
+        try:
+            self._store.write_log(partition)
+        except CommitError as error:
+            if self.group:
+                raise
+            if not self._has_failed_to_save:
+                self._has_failed_to_save = True
+                log.warning("offsets after a rotation will not outlast this run: %s", error)
+
+    def _close(self) -> None:
+        for partition_log in self._logs.copy().values():
+            partition_log.close()
+
+    def _directory_of(self, topic: str) -> Directory:
+        return self._directories.get(topic) or self._directories.setdefault(
+            topic, Directory(self._root / topic, self._suffix, self._max_line_bytes)
+        )
+
+    def _log_of(self, partition: Partition) -> PartitionLog:
+        if known := self._logs.get(partition):
+            return known
+        is_first = self._topics is None or partition.topic in self._as_at_start
+        new = PartitionLog(
+            self._directory_of(partition.topic), partition.id, None if is_first else self._since
+        )
+        return self._logs.setdefault(partition, new)
 
     def _describe(self, topic: str) -> list[Partition | Unavailable]:
         try:
-            with os.scandir(self._root / topic) as entries:
-                names = [e.name for e in entries if not e.name.startswith(".") and e.is_file()]
+            listing = self._directory_of(topic).listing()
         except FileNotFoundError:
             return []
         except OSError as error:
             return [Unavailable(topic, f"cannot list its folder: {error.strerror}")]
-        if names and not any(map(self._file_name.match, names)):  # Rotated files count here.
+        partitions = [Partition(topic, id) for id in listing.partitions]
+        found = [item for partition in partitions if (item := self._identify(partition))]
+        self._as_at_start.discard(topic)
+        if listing.others and not partitions:
             expected = f"0{self._suffix}, 1{self._suffix} and so on"
-            return [Unavailable(topic, f"name its files {expected}, not {min(names)!r}")]
-        ids = [int(match[1]) for match in map(self._file_name.fullmatch, names) if match]
-        found = [item for id in ids if (item := self._identify(Partition(topic, id)))]
-        if ids and not found and topic in self._named:  # It would be reported as not existing.
+            example = min(name.text for name in listing.others.values())
+            return [Unavailable(topic, f"name its files {expected}, not {example!r}")]
+        has_live = any(name.is_live for names in listing.partitions.values() for name in names)
+        if has_live and not found and topic in self._named:  # It would be reported as not existing.
             return [Unavailable(topic, "its files have no line that ends in LF or CRLF yet")]
         return found
 
     def _identify(self, partition: Partition) -> Partition | Unavailable | None:
+        partition_log = self._log_of(partition)
+        if partition_log.topic_id and not self._owns(partition):  # Its owner follows its files.
+            return replace(partition, topic_id=partition_log.topic_id)
         try:
-            with self._open(partition) as file:
-                if file_id := file.identify():
-                    return Partition(partition.topic, partition.id, topic_id=file_id)
-                if file.stat.st_size:
-                    self._warn_of_unended_line(file)
+            if topic_id := partition_log.describe():
+                return replace(partition, topic_id=topic_id)
         except TransientError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
                 return Unavailable(partition.topic, str(error))
         return None
 
-    @contextmanager
-    def _open(self, partition: Partition) -> Iterator[LogFile]:
-        path = self._root / partition.topic / f"{partition.id}{self._suffix}"
-        try:
-            # Unbuffered, or a second look at the same bytes would not reach the file.
-            with path.open("rb", buffering=0) as file:
-                yield LogFile(file, self._max_line_bytes)
-        except OSError as error:
-            raise TransientError(f"cannot read {str(path)!r}: {error.strerror}") from error
 
-    @contextmanager
-    def _open_same(self, partition: Partition) -> Iterator[LogFile]:
-        with self._open(partition) as file:
-            if file.identify() != partition.topic_id:
-                raise TransientError(f"{file.name} was emptied or replaced")
-            yield file
+class _ClosingReader(Reader[Line]):
+    """Closes the files along with the worker."""
 
-    def _warn_of_unended_line(self, file: LogFile) -> None:
-        if file.name not in self._warned:
-            self._warned.add(file.name)
-            log.warning("the last line of %s is read only once it ends in LF or CRLF", file.name)
+    def __init__(self, reader: Reader[Line], close_files: Callable[[], None]) -> None:
+        self._reader, self._close_files = reader, close_files
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        self._reader.assign(offsets)
+
+    def unassign(self, partitions: Collection[Partition]) -> None:
+        self._reader.unassign(partitions)
+
+    def read(
+        self, limit: int, timeout: float
+    ) -> Iterable[Fetched[Line] | OutOfRange | Unavailable]:
+        return self._reader.read(limit, timeout)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._close_files()

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
 
 from connectors.files.folder import Folder
 from connectors.files.logfile import Line
@@ -73,10 +72,7 @@ class FileSource(Source[Line]):
                     f"{name!r} is not a topic: name a folder directly in {str(self.path)!r}, "
                     "with no leading dot"
                 )
-        commits = (
-            self._commits / f"{quote(self.group, '', errors='surrogatepass')}.json"
-            if self.group
-            else None
+        folder = Folder(
+            self.path, topics.names, self._suffix, self._max_line_bytes, self._commits, self.group
         )
-        folder = Folder(self.path, topics.names, self._suffix, self._max_line_bytes, commits)
         return folder.connection(topics, shard, rule, **options)

@@ -1,91 +1,183 @@
-"""A group's commits in one JSON file, which is only ever replaced whole."""
+"""What is kept between runs, in JSON files that are only ever replaced whole."""
 
 import json
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import filelock
 
 from connectors.files.logfile import Mark
+from connectors.files.partition_log import PartitionLog
+from connectors.files.segment import Segment
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
 from discovery.model.bounds import checked_offset
 from discovery.source import OffsetStore
 
 _LOCK_TIMEOUT = 2
+_VERSION = 1
 
-_Entries = dict[Partition, tuple[Commit, Mark | None]]
+_Entries = dict[Partition, dict[str, Any]]
 
 
 class FileStore(OffsetStore):
-    """Each commit is stored with `mark_of` its partition, which `restore` is given on a read."""
+    """`GROUP.json` has the commits, and `GROUP@files.json` says which files their offsets are in.
+
+    The second is written first and read last, so it always explains the first. Workers without a
+    group have only the second.
+    """
 
     def __init__(
         self,
-        path: Path,
-        mark_of: Callable[[Partition], Mark | None],
-        restore: Callable[[Partition, Mark], None],
+        root: Path,
+        folder: Path,
+        group: str | None,
+        log_of: Callable[[Partition], PartitionLog],
     ) -> None:
-        self._path = path
-        self._mark_of, self._restore = mark_of, restore
+        name = quote(group or "", "", errors="surrogatepass")
+        self.since: int | None = None
+        """When the group first started, in epoch nanoseconds."""
+        self._root, self._log_of = root, log_of
+        self._commits = folder / f"{name}.json" if group else None
+        self._files = folder / f"{name}@files.json"
+        self._lock = folder / f"{name or '@files'}.lock"
 
     def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
         commits = self.read_all()
         return {partition: commits.get(partition) for partition in partitions}
 
     def read_all(self) -> dict[Partition, Commit]:
-        entries = self._load()
-        for partition, (_, mark) in entries.items():
-            if mark:
-                self._restore(partition, mark)
-        return {partition: commit for partition, (commit, _) in entries.items()}
+        """Also hands each partition's log what is stored about it."""
+        commits, marked, written = {}, {}, 0
+        if self._commits:
+            with _reading(self._commits):
+                for partition, entry in _load(self._commits, "commits")[1].items():
+                    written = written or self._commits.stat().st_mtime_ns
+                    offset = checked_offset(partition, entry["offset"])
+                    commits[partition] = commit = Commit(offset, str(entry["metadata"]))
+                    marked[partition] = entry["mark"], commit
+        with _reading(self._files):
+            header, logs = _load(self._files, "partitions")
+            if commits:
+                self.since = int(header.get("since") or written)
+            for partition, (mark, commit) in marked.items():
+                if mark or partition not in logs:
+                    logs[partition] = {"log": _log_of_one_file(mark, commit, written)}
+            root = self._root_inode()
+            for partition, entry in logs.items():
+                if entry["log"] and (partition in commits or not self._commits):
+                    was_copied = root is not None and entry.get("root") not in (None, root)
+                    self._log_of(partition).restore(entry["log"], was_copied=was_copied)
+        for partition, commit in commits.items():
+            self._log_of(partition).note_commit(commit)
+        return commits
 
     def write(
         self, commits: Mapping[Partition, Commit], outputs: Sequence[Output] = ()
     ) -> dict[Partition, str]:
-        news = {p: (commit, self._mark_of(p)) for p, commit in commits.items()}
+        assert self._commits
+        news = {
+            partition: {"offset": commit.offset, "metadata": commit.metadata, "mark": None}
+            for partition, commit in commits.items()
+        }
+        with self._locked():
+            self._save_logs(commits)
+            _update(self._commits, "commits", news)
+        for partition, commit in commits.items():
+            self._log_of(partition).note_commit(commit)
+        return {}
+
+    def write_log(self, partition: Partition) -> None:
+        with self._locked():
+            self._save_logs([partition])
+
+    def _save_logs(self, partitions: Collection[Partition]) -> None:
+        root = self._root_inode()
+        news = {p: {"root": root, "log": self._log_of(p).encode()} for p in partitions}
+        _update(self._files, "partitions", news, since=self.since)
+
+    def _root_inode(self) -> int | None:
+        """Another one shows that the whole folder was copied."""
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            # The other shards write their partitions to the same file.
-            with filelock.FileLock(self._path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT):
-                self._save(self._load() | news)
+            return self._root.stat().st_ino
+        except OSError:
+            return None  # Discovery reports it.
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The other shards write their partitions to the same files."""
+        try:
+            self._lock.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self._lock, timeout=_LOCK_TIMEOUT):
+                yield
         except filelock.Timeout as error:
             raise TransientError(f"another worker holds {error.lock_file!r}") from None
         except OSError as error:
             raise CommitError(
-                f"cannot write {str(self._path)!r}: {error.strerror}; "
+                f"cannot write {str(self._commits or self._files)!r}: {error.strerror}; "
                 "commits_path (-X commits.path) can name another folder"
             ) from None
-        return {}
 
-    def _load(self) -> _Entries:
-        try:
-            return {
-                (partition := Partition(entry["topic"], entry["partition"])): (
-                    Commit(checked_offset(partition, entry["offset"]), str(entry["metadata"])),
-                    entry["mark"] and Mark(**entry["mark"]),
-                )
-                for entry in json.loads(self._path.read_bytes())["commits"]
-            }
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except OSError as error:
-            raise SourceError(f"cannot read {str(self._path)!r}: {error.strerror}") from None
-        except (ValueError, TypeError, KeyError) as error:
-            raise SourceError(
-                f"{str(self._path)!r} is damaged ({error!r}): "
-                "restore it, or delete it to read everything again"
-            ) from None
 
-    def _save(self, entries: _Entries) -> None:
-        commits = [
-            {"topic": p.topic, "partition": p.id, **asdict(commit), "mark": mark and asdict(mark)}
-            for p, (commit, mark) in entries.items()
-        ]
-        draft = self._path.with_suffix(".new")
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(json.dumps({"version": 1, "commits": commits}))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+def _log_of_one_file(mark: Any, commit: Commit, written: int) -> dict[str, Any] | None:
+    """A commit that stands alone is a position in the file that its `topic_id` names."""
+    file_id = mark["file_id"] if mark else commit.claim and commit.claim.topic_id
+    if not file_id:
+        return None
+    inode, head, *_ = file_id.split("-")
+    is_marked = mark and mark["offset"] >= commit.offset
+    known = Mark(mark["offset"], mark["digest"]) if is_marked else Mark(commit.offset)
+    end = known.position
+    segment = Segment(int(inode), head, mark=known, size=end, taken=end)
+    return {
+        "topic_id": file_id,
+        "end": end,
+        "extents": [[0, 0, 0, end]],
+        "segments": [segment.encode()],
+        "since": written,
+        "passed": None,
+    }
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SourceError(f"cannot read {str(path)!r}: {error.strerror}") from None
+    except (ValueError, TypeError, LookupError) as error:
+        raise SourceError(
+            f"{str(path)!r} is damaged ({error!r}): "
+            "restore it, or delete the group's files to read everything again"
+        ) from None
+
+
+def _load(path: Path, key: str) -> tuple[dict[str, Any], _Entries]:
+    """The file's own fields, and its entry for each partition."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}, {}
+    if fields["version"] != _VERSION:
+        raise SourceError(
+            f"{str(path)!r} is in format {fields['version']!r}: upgrade partition-discovery"
+        )
+    return fields, {Partition(e["topic"], e["partition"]): e for e in fields.pop(key)}
+
+
+def _update(path: Path, key: str, news: _Entries, **defaults: object) -> None:
+    with _reading(path):
+        header, entries = _load(path, key)
+    named = {p: {"topic": p.topic, "partition": p.id} | entry for p, entry in news.items()}
+    if all(entries.get(partition) == entry for partition, entry in named.items()):
+        return
+    fields = {"version": _VERSION} | defaults | header | {key: list((entries | named).values())}
+    draft = path.with_suffix(".new")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(fields))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
