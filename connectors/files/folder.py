@@ -39,6 +39,7 @@ class Folder(PollingSource[Line]):
         group: str | None,
     ) -> None:
         self.group = group
+        self.keeps_files_open = False
         self._root = root
         self._named = named
         self._suffix = suffix
@@ -58,7 +59,7 @@ class Folder(PollingSource[Line]):
     ) -> Connection[Line]:
         connection = super().connection(topics, shard, rule, **options)
         self._owns = lambda partition: owner_of(partition, shard.count, rule) == shard.index
-        return replace(connection, reader=_ClosingReader(connection.reader, self._close))
+        return replace(connection, reader=_Reader(connection.reader, self))
 
     def get_all_topics(self) -> list[str]:
         began = time.time_ns()
@@ -105,10 +106,14 @@ class Folder(PollingSource[Line]):
     def offset_store(self) -> FileStore | None:
         return self._store if self.group else None
 
+    def close_files(self) -> None:
+        self.keeps_files_open = False
+        for partition_log in self._logs.copy().values():
+            partition_log.close()
+
     def _start(self, topics: list[str], now: int) -> None:
         self._store.read_all()
         if self._store.since is None:
-            self._store.since = now
             self._since, self._as_at_start = now - int(TICK * 1e9), set(topics)
         else:
             self._since = self._store.since
@@ -122,10 +127,6 @@ class Folder(PollingSource[Line]):
             if not self._has_failed_to_save:
                 self._has_failed_to_save = True
                 log.warning("offsets after a rotation will not outlast this run: %s", error)
-
-    def _close(self) -> None:
-        for partition_log in self._logs.copy().values():
-            partition_log.close()
 
     def _directory_of(self, topic: str) -> Directory:
         return self._directories.get(topic) or self._directories.setdefault(
@@ -165,7 +166,9 @@ class Folder(PollingSource[Line]):
         if partition_log.topic_id and not self._owns(partition):  # Its owner follows its files.
             return replace(partition, topic_id=partition_log.topic_id)
         try:
-            if topic_id := partition_log.describe():
+            if topic_id := partition_log.describe(
+                keep_open=self.keeps_files_open and self._owns(partition)
+            ):
                 return replace(partition, topic_id=topic_id)
         except TransientError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
@@ -173,11 +176,11 @@ class Folder(PollingSource[Line]):
         return None
 
 
-class _ClosingReader(Reader[Line]):
-    """Closes the files along with the worker."""
+class _Reader(Reader[Line]):
+    """Has the folder keep files open while a worker runs. A mere listing keeps none."""
 
-    def __init__(self, reader: Reader[Line], close_files: Callable[[], None]) -> None:
-        self._reader, self._close_files = reader, close_files
+    def __init__(self, reader: Reader[Line], folder: Folder) -> None:
+        self._reader, self._folder = reader, folder
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self._reader.assign(offsets)
@@ -188,8 +191,9 @@ class _ClosingReader(Reader[Line]):
     def read(
         self, limit: int, timeout: float
     ) -> Iterable[Fetched[Line] | OutOfRange | Unavailable]:
+        self._folder.keeps_files_open = True
         return self._reader.read(limit, timeout)
 
     def close(self) -> None:
         self._reader.close()
-        self._close_files()
+        self._folder.close_files()

@@ -71,15 +71,17 @@ class PartitionLog:
         self._lost_at = 0
         self._is_wanted = False  # Whether this worker does more than list the partition.
         self._is_deleted = False
+        self._keeps_open = False
         self._is_closed = False
         self._awaited: list[Segment] | None = None
         self._restored: object = None
         self._encoded: object = None
         self._has_warned = False
 
-    def describe(self) -> str | None:
+    def describe(self, *, keep_open: bool) -> str | None:
         """The partition's `topic_id`, or None if it has no lines or no files."""
         with self._looking(thorough=True):
+            self._keeps_open |= keep_open
             if not self.topic_id:
                 self._check_unended_line()
             return self.topic_id if self._rotation.has_files else None
@@ -168,7 +170,8 @@ class PartitionLog:
         self, wanted: Partition | None = None, *, thorough: bool = False
     ) -> Iterator[None]:
         with self._lock:
-            self._is_wanted |= wanted is not None
+            if wanted:
+                self._is_wanted = self._keeps_open = True
             try:
                 self._rotation.look(thorough=thorough)
                 with suppress(FolderChangingError):  # The next look goes on from there.
@@ -222,7 +225,7 @@ class PartitionLog:
         if not segment.is_readable or (later[0].taken and not segment.unended):
             return True
         now = time.monotonic()
-        quiet = math.inf if segment.is_copy else now - max(segment.changed, later[0].appeared)
+        quiet = math.inf if segment.was_truncated else now - max(segment.changed, later[0].appeared)
         if not segment.unended:
             if quiet >= _QUIET or len(later) > _MOST_WAITING:
                 return True
@@ -318,7 +321,7 @@ class PartitionLog:
         if (following := self._extent_at(extent.end)) is None or following.start:
             return None
         hole = following.segment.hole
-        if not (hole == extent.stop if hole else extent.segment.is_copy):
+        if not (hole == extent.stop if hole else extent.segment.was_truncated):
             return None
         with self._rotation.opened(following.segment) as file:
             [piece] = file.lines(hole, following.end - following.offset, 1)
@@ -348,7 +351,7 @@ class PartitionLog:
                 segment.close()
             elif segment.name.is_compressed or segment.place == "gone":
                 continue
-            elif not self._is_wanted or spare_descriptors() < 0:
+            elif not self._keeps_open or spare_descriptors() < 0:
                 segment.close()
             elif is_needed and not segment.file and spare_descriptors():
                 with suppress(FolderChangingError):  # The next look finds out what became of it.

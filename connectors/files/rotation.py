@@ -166,6 +166,7 @@ class Rotation:
         for segment in reversed(self.segments):
             if segment.file and not segment.catch_up(segment.file):
                 segment.close()
+                segment.was_truncated = True
             if (entry := free.get(segment.inode)) and self._is_at(segment, entry):
                 found[segment] = free.pop(segment.inode)
         for segment in self.segments:
@@ -204,7 +205,8 @@ class Rotation:
             for entry in candidates:
                 with suppress(ArchiveError):  # It is reported if it turns out to be needed.
                     if self._move_to(segment, entry, may_be_short):
-                        segment.is_copy |= is_truncated and not entry.name.is_compressed
+                        # Compressing frees an inode, which the next live file may get.
+                        segment.was_truncated |= is_truncated and not entry.name.is_compressed
                         return entry
         return None
 
@@ -213,7 +215,9 @@ class Rotation:
             return False
         file = self._open_entry(entry)
         if may_be_short and _is_start_of(segment, file):
+            self._warn_of_uncopied(file.size(), segment.size)
             segment.mark = file.mark(file.last_line_end(file.hole, file.size()) or 0)
+            segment.size = max(segment.taken, segment.mark.position)
         if not segment.catch_up(file):
             file.close()
             return False
@@ -271,7 +275,7 @@ class Rotation:
             elif not last.file:
                 losses.append(f"it was deleted or truncated, and last seen with {last.size} bytes")
         numbers = {entry.name.number for entry in entries}
-        is_copying = any(segment.is_copy for segment in self.segments[-1:])
+        is_copying = any(segment.was_truncated for segment in self.segments[-1:])
         for before, entry in zip([anchor, *news], news, strict=False):
             if before and _skips_a_number(before, entry, numbers):
                 _wait_for_rest_of_rotation(before)
@@ -339,11 +343,12 @@ class Rotation:
                 getattr(segment, a) == getattr(last, a) for a in ("inode", "head", "hole")
             )
             segment.origin = "rewrite" if is_same else "replacement"
-        path, seen = str(self.live_path), max(last.length, last.size)
-        if segment.hole > seen:
-            log.warning(
-                "%r was truncated: no copy has its bytes %d to %d", path, seen, segment.hole
-            )
+        if segment.hole > (seen := max(last.length, last.size)):
+            self._warn_of_uncopied(seen, segment.hole)
+
+    def _warn_of_uncopied(self, start: int, stop: int) -> None:
+        path = str(self.live_path)
+        log.warning("%r was truncated, and no copy has its bytes %d to %d", path, start, stop)
 
 
 def _in_order(entries: Collection[Entry], oldest: Entry | None) -> list[Entry]:

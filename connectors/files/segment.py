@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from connectors.files.directory import Name, Version, lasting_version_of
+from connectors.files.directory import FolderChangingError, Name, Version, lasting_version_of
 from connectors.files.logfile import LogFile, Mark
 
 Place = Literal["live", "rotated", "gone"]
@@ -13,7 +13,7 @@ Origin = Literal["rotation", "replacement", "rewrite"]
 
 _STORED = (
     *("inode", "head", "hole", "size", "length", "taken"),
-    *("place", "origin", "was_rotated", "is_copy"),
+    *("place", "origin", "was_rotated", "was_truncated"),
 )
 
 
@@ -32,7 +32,8 @@ class Segment:
     origin: Origin = "rotation"
     """How it came to follow the segment before it."""
     was_rotated: bool = False
-    is_copy: bool = False
+    was_truncated: bool = False
+    """Its writer went on in the same file, so what is left of it is a copy."""
 
     length: int = 0
     """All its bytes, with a last line that has no ending."""
@@ -49,8 +50,12 @@ class Segment:
 
     @classmethod
     def of(cls, file: LogFile, name: Name) -> Self:
-        segment = cls(file.stat().st_ino, file.head(), file.hole, name=name, file=file)
+        head = file.head()
+        segment = cls(file.stat().st_ino, head, file.hole, name=name, file=file)
         segment.catch_up(file)
+        if segment.head != head:  # Its first line came just now, perhaps behind a hole.
+            file.close()
+            raise FolderChangingError
         segment.appeared = segment.changed
         return segment
 
@@ -99,6 +104,7 @@ class Segment:
         if length != self.length:
             self.changed = time.monotonic() - max(0, time.time() - stat.st_mtime)
         self.mark, self.size, self.hole = mark, end or self.size, file.hole
+        self.head = self.head or file.head()
         self.length, self.version = length, version
         return True
 

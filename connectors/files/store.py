@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,11 +40,19 @@ class FileStore(OffsetStore):
     ) -> None:
         name = quote(group or "", "", errors="surrogatepass")
         self.since: int | None = None
-        """When the group first started, in epoch nanoseconds."""
+        """When an earlier worker first started the group, in epoch nanoseconds."""
+        self._was_read = False
         self._root, self._log_of = root, log_of
         self._commits = folder / f"{name}.json" if group else None
         self._files = folder / f"{name}@files.json"
         self._lock = folder / f"{name or '@files'}.lock"
+
+    def open(self) -> None:
+        """Record the first start at once: a partition may rotate before it has a commit."""
+        self.read_all()
+        if self._root.is_dir():  # Or this would create it, and hide a wrong path from discovery.
+            with self._locked():
+                _update(self._files, "partitions", {}, since=self.since or time.time_ns())
 
     def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
         commits = self.read_all()
@@ -61,8 +70,8 @@ class FileStore(OffsetStore):
                     marked[partition] = entry["mark"], commit
         with _reading(self._files):
             header, logs = _load(self._files, "partitions")
-            if commits:
-                self.since = int(header.get("since") or written)
+            if not self._was_read:
+                self.since, self._was_read = int(header.get("since", written)) or None, True
             for partition, (mark, commit) in marked.items():
                 if mark or partition not in logs:
                     logs[partition] = {"log": _log_of_one_file(mark, commit, written)}
@@ -97,7 +106,7 @@ class FileStore(OffsetStore):
     def _save_logs(self, partitions: Collection[Partition]) -> None:
         root = self._root_inode()
         news = {p: {"root": root, "log": self._log_of(p).encode()} for p in partitions}
-        _update(self._files, "partitions", news, since=self.since)
+        _update(self._files, "partitions", news)
 
     def _root_inode(self) -> int | None:
         """Another one shows that the whole folder was copied."""
@@ -172,7 +181,7 @@ def _update(path: Path, key: str, news: _Entries, **defaults: object) -> None:
     with _reading(path):
         header, entries = _load(path, key)
     named = {p: {"topic": p.topic, "partition": p.id} | entry for p, entry in news.items()}
-    if all(entries.get(partition) == entry for partition, entry in named.items()):
+    if header and all(entries.get(partition) == entry for partition, entry in named.items()):
         return
     fields = {"version": _VERSION} | defaults | header | {key: list((entries | named).values())}
     draft = path.with_suffix(".new")

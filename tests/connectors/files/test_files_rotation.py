@@ -309,10 +309,20 @@ def test_files_rotated_before_the_first_start_stay_unread(log):
 
 def test_a_partition_that_came_and_rotated_while_the_group_was_down_is_read_whole(log):
     log.write_bytes(lines(b"a"))
-    read_all(log)
+    with worker_on(log) as worker:
+        take(worker, 1)
+        rounds_pass(worker)
     (late := log.with_name("1.log")).write_bytes(lines(b"b"))
     rotate(late, lines(b"c"))
     assert read_all(log) == [b"b", b"c"]
+
+
+def test_a_group_that_stopped_before_its_first_line_reads_all_that_came_since(log):
+    with worker_on(log) as worker:
+        rounds_pass(worker)
+    log.write_bytes(lines(b"a"))
+    rotate(log, lines(b"b"))
+    assert read_all(log) == [b"a", b"b"]
 
 
 def test_a_successor_takes_over_the_offsets_of_a_worker_that_it_waited_for(log):
@@ -366,6 +376,15 @@ def test_unfinished_lines_of_a_deleted_file_are_reported(log):
     with pytest.raises(DataLossError):
         read_all(log)
     assert read_all(log, on_data_loss="continue") == [b"new"]
+
+
+def test_a_file_that_vanished_while_the_worker_was_down_is_warned_of(log, caplog):
+    log.write_bytes(lines(b"a"))
+    read_all(log)
+    rotate(log, lines(b"new"))
+    numbered(log, 1).unlink()
+    assert read_all(log) == [b"new"]
+    assert "may be lost" in caplog.text
 
 
 def test_a_deleted_file_is_read_to_its_end_before_the_one_that_replaces_it(log):
@@ -482,6 +501,21 @@ def test_commits_of_format_1_still_show_a_rewrite(log, stored_logs):
     log.write_bytes(lines(b"0 one", b"0 TWO", b"0 three"))
     with pytest.raises(DataLossError, match="cut back"):
         read_all(log)
+
+
+def test_a_commit_in_a_rotated_file_of_format_1_resumes(log):
+    for id in range(3):
+        log.with_name(f"{id}.log").touch()
+    install("rotated-commits-format-1.json", "g.json", log)
+    install("rotated-files-format-1.json", "g@files.json", log)
+    log.write_bytes(lines(b"one", b"two"))
+    log.with_name("1.log").write_bytes(lines(b"three"))
+    log.rename(numbered(log, 1))
+    log.with_name("1.log").rename(log)
+    append(log, lines(b"four"))
+    with worker_on(log, end=End.latest()) as worker:
+        found = [(line.offset(), line.value()) for batch in worker for line in batch]
+    assert found == [(4, b"two"), (8, b"three"), (14, b"four")]
 
 
 def test_a_later_format_is_refused(log, tmp_path, stored_logs):
