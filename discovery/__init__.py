@@ -2,6 +2,8 @@
 
 from discovery import ownership
 from discovery.discoverer import PartitionDiscoverer
+from discovery.hints.announce import Notified, notify
+from discovery.hints.options import Hints
 from discovery.model.batch import Batch
 from discovery.model.bounds import End, Start
 from discovery.model.changes import Changes
@@ -44,10 +46,8 @@ from discovery.model.status import Status
 from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning
 from discovery.monitoring.options import Monitoring
-from discovery.peers.announce import Notified, notify
-from discovery.peers.hints import Hints
-from discovery.polling import PollingSource
 from discovery.source import Source
+from discovery.source.polling import PollingSource
 from discovery.worker.worker import Worker
 
 __all__ = [

@@ -9,7 +9,6 @@ from typing import Self
 import tenacity
 
 from discovery import ownership
-from discovery.forks import ForkGuard
 from discovery.ledger import Ledger
 from discovery.model.changes import Changes
 from discovery.model.errors import ClosedError, ConfigError, WakeupError
@@ -17,7 +16,8 @@ from discovery.model.partition import Partition, Unavailable
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
 from discovery.model.tuning import DELETION_GRACE
-from discovery.waiting import RETRY, Clock, Wakeup
+from discovery.runtime.forks import ForkGuard
+from discovery.runtime.waiting import RETRY, Clock, Wakeup
 
 log = logging.getLogger("discovery")
 

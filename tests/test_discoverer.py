@@ -21,7 +21,7 @@ from discovery import (
     WakeupError,
     ownership,
 )
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.support import FakeClock
 
 EVERYTHING = Topics.matching(".*")

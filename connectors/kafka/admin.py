@@ -15,7 +15,7 @@ from connectors.kafka.leaks import expected_to_fail
 from connectors.kafka.limits import Timeout
 from connectors.kafka.settings import Settings
 from discovery import ClosedError, SourceError, TransientError
-from discovery.waiting import Wakeup, in_background
+from discovery.runtime.waiting import Wakeup, in_background
 
 K = TypeVar("K")
 

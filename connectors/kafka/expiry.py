@@ -18,7 +18,7 @@ from connectors.kafka.group import VISITOR, has_had_members
 from connectors.kafka.limits import RequestSize
 from connectors.kafka.settings import UNSET, Settings
 from discovery import Commit, Partition
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 
 log = logging.getLogger("discovery")
 

@@ -14,7 +14,7 @@ from connectors.kafka.admin import TIMEOUT, Admin
 from connectors.kafka.settings import Settings
 from connectors.kafka.source import KafkaSource
 from discovery import SourceError
-from discovery.waiting import Wakeup
+from discovery.runtime.waiting import Wakeup
 
 _MOCK_PARTITIONS = 4
 _PRODUCER = {"enable.idempotence": True, "delivery.report.only.error": True}

@@ -23,8 +23,8 @@ from connectors.kafka.limits import RequestSize
 from connectors.kafka.outputs import Outputs
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
 from discovery.model.partition import name_some
+from discovery.runtime.waiting import in_background
 from discovery.source import OffsetStore
-from discovery.waiting import in_background
 
 log = logging.getLogger("discovery")
 

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from typing import Any
 
 from discovery import ConfigError, SourceError, TransientError
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 
 TokenCallback = Callable[[str | None], Any]
 

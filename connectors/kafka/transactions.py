@@ -13,7 +13,7 @@ from connectors.kafka.admin import TIMEOUT, Admin
 from connectors.kafka.outputs import Outputs, TooLargeError, TooSlowError
 from connectors.kafka.store import TOO_MANY_OFFSETS, KafkaStore, as_offsets
 from discovery import Commit, CommitError, FencedError, Output, Partition, Shard, TransientError
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 
 log = logging.getLogger("discovery")
 

@@ -13,9 +13,9 @@ import ray
 
 from discovery import DiscoveryError, Hints, Shard, Source, Status, Topics, Worker
 from discovery.model.address import Address
-from discovery.waiting import in_background
-from discovery.worker.restarts import Restarts
-from discovery.worker.serving import serve
+from discovery.runtime.waiting import in_background
+from discovery.supervision.restarts import Restarts
+from discovery.supervision.serving import serve
 
 log = logging.getLogger("discovery")
 

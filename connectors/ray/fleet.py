@@ -24,7 +24,7 @@ from discovery import (
 )
 from discovery.model.address import Address
 from discovery.model.tuning import require_positive
-from discovery.worker.restarts import Restarts, check_restartable
+from discovery.supervision.restarts import Restarts, check_restartable
 
 _LOOK_INTERVAL = 0.2
 _ANSWER_TIMEOUT = 2.0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from discovery.channel.lane import Parcel
+from discovery.channel.lane import BufferedBatch
 from discovery.model.status import ChannelStatus
 
 
@@ -33,11 +33,11 @@ class Accounts:
         # The bytes may overshoot by one put, or a record larger than the budget could never pass.
         return self.held + count <= self.capacity and self.held_bytes < self.byte_capacity
 
-    def free(self, parcel: Parcel[Any]) -> None:
+    def free(self, parcel: BufferedBatch[Any]) -> None:
         self.held -= parcel.length
         self.held_bytes -= parcel.size
 
-    def write_off(self, parcel: Parcel[Any]) -> None:
+    def write_off(self, parcel: BufferedBatch[Any]) -> None:
         self.free(parcel)
         self.unfinished -= parcel.length
 

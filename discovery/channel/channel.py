@@ -11,16 +11,16 @@ from queue import SimpleQueue
 from typing import Generic
 
 from discovery.channel.accounts import Accounts
-from discovery.channel.lane import Lane, Parcel
+from discovery.channel.lane import BufferedBatch, PartitionQueue
 from discovery.channel.notices import Notice, first_ready
 from discovery.channel.packing import Packer
-from discovery.forks import ForkGuard
 from discovery.model.errors import ChannelFullError
 from discovery.model.record import R
 from discovery.model.status import ChannelStatus
-from discovery.waiting import Bell
+from discovery.runtime.forks import ForkGuard
+from discovery.runtime.waiting import Notifier
 
-Delivery = tuple[Lane[R], list[R], int, int]
+Delivery = tuple[PartitionQueue[R], list[R], int, int]
 """A lane, its next records, the offset after them, and their size in bytes."""
 
 _BATCHES_BY_SIZE = 32  # So that a few stuck batches of large records cannot fill the channel.
@@ -41,9 +41,9 @@ class Channel(Generic[R]):
         self, capacity: int, byte_capacity: int, transaction_capacity: int, batch_size: int
     ) -> None:
         self.transaction_capacity = transaction_capacity
-        self.bell = Bell()
+        self.notifier = Notifier()
         """Rings when there may be something to take."""
-        self.changed: SimpleQueue[Lane[R]] = SimpleQueue()
+        self.changed: SimpleQueue[PartitionQueue[R]] = SimpleQueue()
         """Lanes whose `wants_records` may have changed, for the reader to follow."""
         self.crowded = False
         """Whether a taker is idle because all that waits is for busy lanes."""
@@ -57,14 +57,18 @@ class Channel(Generic[R]):
         self._packer = Packer[R](self, batch_size, byte_capacity // _BATCHES_BY_SIZE)
         self._lock = threading.Lock()
         self.fork_guard = ForkGuard()
-        self._room = Bell()
-        self._turns: OrderedDict[Lane[R], None] = OrderedDict()
+        self._room = Notifier()
+        self._turns: OrderedDict[PartitionQueue[R], None] = OrderedDict()
         self._notices: deque[Notice] = deque()
-        self._paused: list[Lane[R]] = []  # Those with records that cannot be dropped to make room.
-        self._outbox: list[Parcel[R]] = []
+        self._paused: list[
+            PartitionQueue[R]
+        ] = []  # Those with records that cannot be dropped to make room.
+        self._outbox: list[BufferedBatch[R]] = []
         self._turned_away = 0
-        self._unchecked: set[Lane[R]] = set()  # Those with records since their last check.
-        self._checking: set[Lane[R]] = set()
+        self._unchecked: set[PartitionQueue[R]] = (
+            set()
+        )  # Those with records since their last check.
+        self._checking: set[PartitionQueue[R]] = set()
 
     @contextmanager
     def putting(self, keep_alive: float) -> Iterator[list[Delivery[R]]]:
@@ -82,23 +86,23 @@ class Channel(Generic[R]):
             raise ValueError(f"{count} records in a put of at most {self.transaction_capacity}")
         if not self._room.wait_for(lambda: self._fits(count), keep_alive):
             self._turned_away = count
-            self.bell.ring()
+            self.notifier.notify()
             raise ChannelFullError
         with self._lock:
             self._turned_away = 0
             for lane, records, next_offset, size in staged:
                 if not lane.retired:
                     self._append(lane, records, next_offset, size)
-        self.bell.ring()
+        self.notifier.notify()
 
     def take(
         self,
-        receipts: list[Parcel[R]] | None = None,
+        receipts: list[BufferedBatch[R]] | None = None,
         notices: list[Notice] | None = None,
         *,
         exclusive: bool = False,
         except_topic: str | None = None,
-    ) -> Parcel[R] | Notice | None:
+    ) -> BufferedBatch[R] | Notice | None:
         """A notice that is due, or else the next lane's batch. Never waits.
 
         With `exclusive`, a lane gives nothing more until its last batch is settled. Either is first
@@ -136,7 +140,7 @@ class Channel(Generic[R]):
                 self.changed.put(lane)
             return parcel
 
-    def finish(self, parcel: Parcel[R]) -> None:
+    def finish(self, parcel: BufferedBatch[R]) -> None:
         """Commit a take."""
         with self._lock:
             if parcel not in parcel.lane.taken:
@@ -150,10 +154,10 @@ class Channel(Generic[R]):
             self._accounts.take_successes += parcel.length
             self._accounts.finished_bytes += parcel.size
             parcel.lane.taken.remove(parcel)
-        self._room.ring()
-        self.bell.ring()
+        self._room.notify()
+        self.notifier.notify()
 
-    def give_back(self, parcel: Parcel[R]) -> None:
+    def give_back(self, parcel: BufferedBatch[R]) -> None:
         """Roll a take back, to its place at the head of its lane."""
         with self._lock:
             lane = parcel.lane
@@ -173,7 +177,7 @@ class Channel(Generic[R]):
                 lane.waiting.insert(place, again)
             if lane in self._turns:
                 self._turns.move_to_end(lane, last=False)
-        self.bell.ring()
+        self.notifier.notify()
 
     def post(self, notice: Notice, *, again: bool = False) -> None:
         """Queue a notice, or put one that was taken back at the head."""
@@ -182,16 +186,16 @@ class Channel(Generic[R]):
                 self._notices.append(notice)
             elif notice not in self._notices:
                 self._notices.appendleft(notice)
-        self.bell.ring()
+        self.notifier.notify()
 
-    def open(self, lanes: Iterable[Lane[R]]) -> None:
+    def open(self, lanes: Iterable[PartitionQueue[R]]) -> None:
         """Let gated lanes be fetched."""
         with self._lock:
             for lane in lanes:
                 lane.gated_at = None
                 self.changed.put(lane)
 
-    def retire(self, lane: Lane[R], *, drop: bool = False) -> None:
+    def retire(self, lane: PartitionQueue[R], *, drop: bool = False) -> None:
         """Accept no more for `lane`. What waits in it is still handed out, unless `drop`."""
         with self._lock:
             lane.retired = True
@@ -201,7 +205,7 @@ class Channel(Generic[R]):
                 self._trim(lane, keep=0, fresh_only=False)
             self.changed.put(lane)
 
-    def set_paused(self, lane: Lane[R], paused: bool) -> None:
+    def set_paused(self, lane: PartitionQueue[R], paused: bool) -> None:
         with self._lock:
             lane.paused = paused
             if paused:
@@ -211,16 +215,16 @@ class Channel(Generic[R]):
             elif lane.has_batch_ready:
                 self._turns[lane] = None
             self.changed.put(lane)
-        self.bell.ring()
+        self.notifier.notify()
 
-    def rewind(self, lane: Lane[R]) -> None:
+    def rewind(self, lane: PartitionQueue[R]) -> None:
         """Drop a resting lane's queue, to be fetched again. For the reader thread only."""
         with self._lock:
             if lane.can_be_refetched:
                 self._trim(lane, keep=0)
                 lane.shed = False
 
-    def begin_check(self) -> dict[Lane[R], list[Parcel[R]]]:
+    def begin_check(self) -> dict[PartitionQueue[R], list[BufferedBatch[R]]]:
         """The lanes with records since their last check, each with the batches that await it."""
         with self._lock:
             self._checking = {lane for lane in self._checking | self._unchecked if not lane.retired}
@@ -230,7 +234,7 @@ class Channel(Generic[R]):
                 parcel.sealed = True
             return found
 
-    def pass_check(self, checked: Mapping[Lane[R], list[Parcel[R]]]) -> None:
+    def pass_check(self, checked: Mapping[PartitionQueue[R], list[BufferedBatch[R]]]) -> None:
         """Hand these batches out: their topics had the same ids after they were fetched."""
         with self._lock:
             for lane, parcels in checked.items():
@@ -242,21 +246,21 @@ class Channel(Generic[R]):
                     self.changed.put(lane)
                 if lane.has_batch_ready:
                     self._turns[lane] = None
-        self.bell.ring()
+        self.notifier.notify()
 
-    def doubt(self, lanes: Iterable[Lane[R]]) -> None:
+    def doubt(self, lanes: Iterable[PartitionQueue[R]]) -> None:
         """Rest lanes that cannot be checked, so that their batches do not fill the channel."""
         with self._lock:
             for lane in lanes:
                 lane.doubted = True
                 self.changed.put(lane)
 
-    def drop_unchecked(self, lane: Lane[R]) -> None:
+    def drop_unchecked(self, lane: PartitionQueue[R]) -> None:
         """For the reader thread only, once it has stopped fetching `lane`."""
         with self._lock:
             self._drop_unchecked(lane)
 
-    def shed(self) -> list[Lane[R]]:
+    def shed(self) -> list[PartitionQueue[R]]:
         """Rest the lanes with a backlog, and trim the longest to make room for the others.
 
         For the reader thread, which must stop fetching the lanes returned before its next put.
@@ -273,23 +277,23 @@ class Channel(Generic[R]):
                     self._trim(lane, keep)
             return backlogged
 
-    def progress(self, lanes: Iterable[Lane[R]]) -> dict[Lane[R], int]:
+    def progress(self, lanes: Iterable[PartitionQueue[R]]) -> dict[PartitionQueue[R], int]:
         with self._lock:
             return {lane: lane.position for lane in lanes}
 
-    def outbox(self) -> list[Parcel[R]]:
+    def outbox(self) -> list[BufferedBatch[R]]:
         """The finished batches whose outputs await a commit."""
         with self._lock:
             return self._outbox.copy()
 
-    def release(self, parcels: Collection[Parcel[R]]) -> None:
+    def release(self, parcels: Collection[BufferedBatch[R]]) -> None:
         """Free the room of batches whose outputs are committed."""
         released = set(parcels)
         with self._lock:
             self._outbox = [parcel for parcel in self._outbox if parcel not in released]
             for parcel in released:
                 self._accounts.free(parcel)
-        self._room.ring()
+        self._room.notify()
 
     def has_room(self, count: int) -> bool:
         return self._accounts.has_room(count)
@@ -319,7 +323,9 @@ class Channel(Generic[R]):
         idle = not (self._turns or self._accounts.in_flight or self._outbox)
         return idle and any(lane.paused and lane.waiting for lane in self._paused)
 
-    def _append(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
+    def _append(
+        self, lane: PartitionQueue[R], records: list[R], next_offset: int, size: int
+    ) -> None:
         if count := len(records):
             self._packer.pack(lane, records, next_offset, size)  # Whole.
             if not (lane.paused or lane.waiting[0].unchecked):
@@ -332,12 +338,12 @@ class Channel(Generic[R]):
         lane.next_offset = next_offset
         lane.unreadable = None
 
-    def _drop_unchecked(self, lane: Lane[R]) -> None:
+    def _drop_unchecked(self, lane: PartitionQueue[R]) -> None:
         if lane.waiting and lane.waiting[-1].unchecked:
             self._trim(lane, keep=sum(not parcel.unchecked for parcel in lane.waiting))
             lane.shed = lane.stuck = False  # Both spoke of what is now to be fetched again.
 
-    def _trim(self, lane: Lane[R], keep: int, *, fresh_only: bool = True) -> None:
+    def _trim(self, lane: PartitionQueue[R], keep: int, *, fresh_only: bool = True) -> None:
         while len(lane.waiting) > keep and (lane.waiting[-1].fresh or not fresh_only):
             parcel = lane.waiting.pop()
             lane.next_offset = parcel.first_offset

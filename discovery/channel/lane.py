@@ -3,11 +3,11 @@
 from collections import deque
 from typing import Generic, Protocol
 
-from discovery.forks import ForkGuard
 from discovery.model.batch import Batch
 from discovery.model.errors import ClosedError, ConfigError
 from discovery.model.partition import LeaderEpoch, Partition
 from discovery.model.record import R
+from discovery.runtime.forks import ForkGuard
 
 
 class Settler(Protocol[R]):
@@ -15,17 +15,22 @@ class Settler(Protocol[R]):
     send_refusal: str | None
     checks_topic_ids: bool
 
-    def finish(self, parcel: "Parcel[R]") -> None: ...
-    def give_back(self, parcel: "Parcel[R]") -> None: ...
+    def finish(self, parcel: "BufferedBatch[R]") -> None: ...
+    def give_back(self, parcel: "BufferedBatch[R]") -> None: ...
 
 
-class Parcel(Batch[R]):
+class BufferedBatch(Batch[R]):
     """A batch that holds room in a channel."""
 
     __slots__ = ("_channel", "fresh", "lane", "length", "sealed", "size", "unchecked")
 
     def __init__(
-        self, channel: Settler[R], lane: "Lane[R]", records: list[R], next_offset: int, size: int
+        self,
+        channel: Settler[R],
+        lane: "PartitionQueue[R]",
+        records: list[R],
+        next_offset: int,
+        size: int,
     ) -> None:
         super().__init__(lane.partition, records, next_offset)
         self._channel = channel
@@ -42,9 +47,9 @@ class Parcel(Batch[R]):
         self.next_offset = next_offset
         self.size += size
 
-    def again(self) -> "Parcel[R]":
+    def again(self) -> "BufferedBatch[R]":
         """Its next delivery, which a late `ack` of this one must not finish."""
-        parcel = Parcel(self._channel, self.lane, self._records, self.next_offset, self.size)
+        parcel = BufferedBatch(self._channel, self.lane, self._records, self.next_offset, self.size)
         parcel.fresh = parcel.unchecked = False
         return parcel
 
@@ -64,7 +69,7 @@ class Parcel(Batch[R]):
             raise ClosedError("this batch is finished or rolled back: send before either")
 
 
-class Lane(Generic[R]):
+class PartitionQueue(Generic[R]):
     """One unbroken stretch of reading a partition.
 
     A recreation or a seek retires the lane and opens another, so that an ack from before it
@@ -81,8 +86,8 @@ class Lane(Generic[R]):
         self.high_watermark: int | None = None
         self.epoch: LeaderEpoch | None = None
         """Of the last record fetched."""
-        self.waiting: deque[Parcel[R]] = deque()
-        self.taken: list[Parcel[R]] = []
+        self.waiting: deque[BufferedBatch[R]] = deque()
+        self.taken: list[BufferedBatch[R]] = []
         self.gated_at: int | None = None
         """The position to report until the application has had the event that opens this lane."""
         self.paused = False
@@ -95,7 +100,7 @@ class Lane(Generic[R]):
         self.retired = False
         self.abandoned = False
         """Retired by a reset, so that its records are not wanted any more."""
-        self.previous: Lane[R] | None = None
+        self.previous: PartitionQueue[R] | None = None
         """The lane before a gap, whose unfinished batches hold the position back."""
         self.unreadable: str | None = None
         self.retried_for: str | None = None

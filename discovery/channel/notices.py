@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from discovery.channel.lane import Lane
+from discovery.channel.lane import PartitionQueue
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +15,8 @@ class Notice:
     message: object
     topic: str | None = None
     """Notices about one topic keep their order."""
-    after: Sequence[Lane[Any]] = ()
-    opens: Sequence[Lane[Any]] = ()
+    after: Sequence[PartitionQueue[Any]] = ()
+    opens: Sequence[PartitionQueue[Any]] = ()
 
 
 def first_ready(notices: deque[Notice], *, settled: bool) -> Notice | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic
 
-from discovery.channel.lane import Lane, Parcel, Settler
+from discovery.channel.lane import BufferedBatch, PartitionQueue, Settler
 from discovery.model.record import R
 
 
@@ -13,7 +13,7 @@ class Packer(Generic[R]):
     most_records: int
     most_bytes: int
 
-    def pack(self, lane: Lane[R], records: list[R], next_offset: int, size: int) -> None:
+    def pack(self, lane: PartitionQueue[R], records: list[R], next_offset: int, size: int) -> None:
         """Add records to the end of the lane's queue, after the last call that it makes."""
         count, waiting = len(records), lane.waiting
         if count > self.most_records or size > self.most_bytes:
@@ -27,16 +27,16 @@ class Packer(Generic[R]):
         ):
             last.extend(records, next_offset, size)
         else:
-            waiting += [Parcel(self.channel, lane, records, next_offset, size)]
+            waiting += [BufferedBatch(self.channel, lane, records, next_offset, size)]
 
     def _cut_up(
-        self, lane: Lane[R], records: list[R], next_offset: int, size: int
-    ) -> list[Parcel[R]]:
+        self, lane: PartitionQueue[R], records: list[R], next_offset: int, size: int
+    ) -> list[BufferedBatch[R]]:
         count, parcels = len(records), []
         step = max(1, min(self.most_records, count * self.most_bytes // (size or 1)))
         for start in range(0, count, step):
             stop = min(start + step, count)
             after = records[stop].offset() if stop < count else next_offset
             share = size * stop // count - size * start // count
-            parcels.append(Parcel(self.channel, lane, records[start:stop], after, share))
+            parcels.append(BufferedBatch(self.channel, lane, records[start:stop], after, share))
         return parcels

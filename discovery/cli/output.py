@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from discovery import DiscoveryError
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from discovery.model.conventions import find_place
 from discovery.model.errors import ConfigError
+from discovery.model.shard_env import find_place
 
 
 @dataclass(frozen=True, order=True, slots=True)

@@ -9,7 +9,7 @@ from io import FileIO
 from pathlib import Path
 from weakref import WeakSet
 
-from discovery.forks import ForkGuard, between_forks
+from discovery.runtime.forks import ForkGuard, between_forks
 
 _RETRY_AFTER = 0.02
 

@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from discovery.forks import ForkGuard
 from discovery.model.errors import ConfigError
 from discovery.model.partition import Partition
 from discovery.monitoring.health import Reading
 from discovery.monitoring.measures import MEASURES, lags
+from discovery.runtime.forks import ForkGuard
 
 PREFIX = "partition_discovery_"
 _LABELS = ("group", "shard", "worker")

@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from discovery.forks import ForkGuard, between_forks
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.model.status import Status
 from discovery.monitoring import info
 from discovery.monitoring.health import Reading, Watchdog
 from discovery.monitoring.options import SWITCH, Monitoring
-from discovery.waiting import Bell, in_background
+from discovery.runtime.forks import ForkGuard, between_forks
+from discovery.runtime.waiting import Notifier, in_background
 
 if TYPE_CHECKING:
     from discovery.monitoring.folder import InfoFile
@@ -44,7 +44,7 @@ class Monitor:
         self._started = 0.0
         self._views = ExitStack()
         self._fork_guard = ForkGuard()
-        self._bell = Bell()
+        self._notifier = Notifier()
         self._closing = False
         self._file: InfoFile | None = None
         self._warned = False
@@ -66,7 +66,7 @@ class Monitor:
             return
         atexit.unregister(self.close)
         self._closing = True
-        self._bell.ring()
+        self._notifier.notify()
         self._views.close()
         self.http = None
         if self._file and self._sampling:
@@ -100,7 +100,7 @@ class Monitor:
         """Look at the worker now and then, so that a first probe already knows of a stall."""
         rest, cost = _HEAD_START, 0.0
         try:
-            while not self._bell.wait_for(lambda: self._closing, rest):
+            while not self._notifier.wait_for(lambda: self._closing, rest):
                 if keep_file and not self._file:
                     self._find_file()
                 began = time.thread_time()

@@ -11,11 +11,11 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from discovery.listening import Listener
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.monitoring.pages import Page
-from discovery.waiting import in_background
+from discovery.runtime.listener import Listener
+from discovery.runtime.waiting import in_background
 
 log = logging.getLogger("discovery")
 

@@ -7,8 +7,8 @@ from discovery.model.claim import Commit
 from discovery.model.errors import CommitError, TransientError
 from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import Output, PlainRecord
-from discovery.polling import PollingSource
 from discovery.source import OffsetStore
+from discovery.source.polling import PollingSource
 from discovery.testing.cluster import LOCK, Log, MemoryCluster
 
 

@@ -13,17 +13,17 @@ from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
-from discovery.channel import Channel, Notice, Parcel
-from discovery.forks import ForkGuard
+from discovery.channel import BufferedBatch, Channel, Notice
+from discovery.hints.options import Hints
 from discovery.model.errors import ConfigError, DiscoveryError, WakeupError
 from discovery.model.events import Event
 from discovery.model.record import R
 from discovery.model.status import PartitionStatus, State, Status
-from discovery.peers.hints import Hints
-from discovery.waiting import Clock, Wakeup
-from discovery.worker.control import END_OF_READ, Control
-from discovery.worker.plan import Plan
-from discovery.worker.pump import Pump
+from discovery.runtime.forks import ForkGuard
+from discovery.runtime.waiting import Clock, Wakeup
+from discovery.worker.config import WorkerConfig
+from discovery.worker.control.loop import END_OF_READ, ControlLoop
+from discovery.worker.fetch.loop import FetchLoop
 from discovery.worker.stalls import StallWatch
 
 log = logging.getLogger("discovery")
@@ -39,7 +39,7 @@ _NO_SENDS = (
 class Engine(Generic[R]):
     def __init__(
         self,
-        plan: Plan[R],
+        plan: WorkerConfig[R],
         on_event: Callable[[Event], object] | None = None,
         *,
         hints: Hints | None = None,
@@ -65,8 +65,10 @@ class Engine(Generic[R]):
         self.channel.checks_topic_ids = own_offsets or self.channel.holds_outputs_back
         self.channel.send_refusal = _NO_SENDS if own_offsets else None
         me = plan.owner(self.instance)
-        self.control = control = Control(plan, self.connection, self.channel, me, clock, wall_clock)
-        self.pump = Pump(
+        self.control = control = ControlLoop(
+            plan, self.connection, self.channel, me, clock, wall_clock
+        )
+        self.pump = FetchLoop(
             self.connection.reader,
             self.channel,
             control.call_attention,
@@ -79,10 +81,12 @@ class Engine(Generic[R]):
         )
         self.hinting = None
         if hints is not None:
-            from discovery.worker.hinting import Hinting
+            from discovery.worker.control.hint_exchange import HintExchange
 
-            self.hinting = Hinting(hints, plan, self.connection, self.control, clock, wall_clock)
-        self.wakeup = Wakeup(self.channel.bell)
+            self.hinting = HintExchange(
+                hints, plan, self.connection, self.control, clock, wall_clock
+            )
+        self.wakeup = Wakeup(self.channel.notifier)
         self.stopped = False
         self.completed = False
         self.failure: BaseException | None = None
@@ -102,15 +106,17 @@ class Engine(Generic[R]):
 
     def stop(self) -> None:
         self.stopped = True
-        self.channel.bell.ring()
+        self.channel.notifier.notify()
 
     def fail(self, error: BaseException) -> None:
         """Have the application's next call raise `error`."""
         self.failure = self.failure or error
         self.note_error(self.failure)
-        self.channel.bell.ring()
+        self.channel.notifier.notify()
 
-    def note_error(self, error: BaseException | None, batch: Parcel[R] | None = None) -> None:
+    def note_error(
+        self, error: BaseException | None, batch: BufferedBatch[R] | None = None
+    ) -> None:
         """Have the claims say why the worker ends."""
         if not isinstance(error, Exception) or isinstance(error, WakeupError):
             self.control.note_error(None)
@@ -159,15 +165,15 @@ class Engine(Generic[R]):
             self.check()
             return condition()
 
-        self.channel.bell.wait_for(look, timeout)
+        self.channel.notifier.wait_for(look, timeout)
 
     def take(
         self,
-        receipts: list[Parcel[R]] | None = None,
+        receipts: list[BufferedBatch[R]] | None = None,
         *,
         exclusive: bool = False,
         except_topic: str | None = None,
-    ) -> Parcel[R] | None:
+    ) -> BufferedBatch[R] | None:
         """The next batch, after passing on the events that precede it. Never waits."""
         notices: list[Notice] = []
         try:

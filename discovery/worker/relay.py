@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from discovery.waiting import Bell
+from discovery.runtime.waiting import Notifier
 
 _FIRST_OFFER = 0.002  # An application that is not back by then is better served by reading ahead.
 
@@ -18,15 +18,15 @@ class Relay:
     def __init__(self, work: Callable[[], bool]) -> None:
         self._work = work
         self._lock = threading.Lock()
-        self._bell = Bell()
+        self._notifier = Notifier()
         self._offered = self._accepted = False
 
     def offer(self, longest: float) -> None:
         """Rest until `work` finds nothing to do, or for `longest` seconds at most."""
         self._offered, self._accepted = True, False
-        self._bell.wait_for(self._is_handed_back, min(longest, _FIRST_OFFER))
+        self._notifier.wait_for(self._is_handed_back, min(longest, _FIRST_OFFER))
         if self._accepted:
-            self._bell.wait_for(self._is_handed_back, longest - _FIRST_OFFER)
+            self._notifier.wait_for(self._is_handed_back, longest - _FIRST_OFFER)
         with self._lock:
             self._offered = False
 
@@ -39,7 +39,7 @@ class Relay:
                 self._accepted = True
                 return True
             self._offered = False
-        self._bell.ring()
+        self._notifier.notify()
         return False
 
     def _is_handed_back(self) -> bool:

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, Generic
 
-from discovery.channel import Channel, Lane
+from discovery.channel import Channel, PartitionQueue
 from discovery.model.events import PartitionsStalled
 from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.model.status import Stall, StallCause
+from discovery.runtime.waiting import Clock
 from discovery.source import Connection
-from discovery.waiting import Clock
-from discovery.worker.control import Control
-from discovery.worker.pump import Pump
+from discovery.worker.control.loop import ControlLoop
+from discovery.worker.fetch.loop import FetchLoop
 
 CHECK_INTERVAL = 2.0
 # Ends are looked up at most 10 s apart, so a stall is told within 30 s of its first record.
@@ -47,8 +47,8 @@ class StallWatch(Generic[R]):
     def __init__(
         self,
         connection: Connection[R],
-        control: Control[R],
-        pump: Pump[R],
+        control: ControlLoop[R],
+        pump: FetchLoop[R],
         channel: Channel[R],
         commit_interval: float,
         clock: Clock,
@@ -99,7 +99,7 @@ class StallWatch(Generic[R]):
             if partition.topic not in gone and partition not in self._control.admission.disputed:
                 yield self._of_start(partition, now), durations.of(partition, now) >= _STALLED_AFTER
 
-    def _of_reading(self, lane: Lane[R], now: float) -> Stall:
+    def _of_reading(self, lane: PartitionQueue[R], now: float) -> Stall:
         partition = lane.partition
         if stall := self._of_application(partition, lane):
             return stall
@@ -119,7 +119,7 @@ class StallWatch(Generic[R]):
             return self._of_full_channel(partition, now)
         return self._of_fetching(partition, now)
 
-    def _of_application(self, partition: Partition, lane: Lane[Any]) -> Stall | None:
+    def _of_application(self, partition: Partition, lane: PartitionQueue[Any]) -> Stall | None:
         offset, error = self._channel.progress([lane])[lane], self._control.committer.error
         if lane.retried_for and lane.taken:
             detail = f"the handler keeps failing with {lane.retried_for} on the batch at {offset}"

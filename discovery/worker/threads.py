@@ -18,7 +18,7 @@ from discovery.model.errors import (
 )
 from discovery.model.partition import name_some
 from discovery.model.record import R
-from discovery.waiting import RETRY, Bell, in_background
+from discovery.runtime.waiting import RETRY, Notifier, in_background
 from discovery.worker.engine import Engine
 from discovery.worker.stalls import CHECK_INTERVAL
 
@@ -34,7 +34,7 @@ class Threads(Generic[R]):
         self.opened = False
         self._engine = engine
         self._deadline: float | None = None
-        self._closing = Bell()
+        self._closing = Notifier()
         self._last_failure: Exception | None = None
         self._committed = False
         self._reader: Future[None] | None = None
@@ -44,8 +44,8 @@ class Threads(Generic[R]):
         """Commit, release the claims and disconnect, giving up after `timeout` seconds."""
         engine = self._engine
         self._deadline = time.monotonic() + timeout
-        self._closing.ring()
-        engine.control.schedule.bell.ring()
+        self._closing.notify()
+        engine.control.schedule.notifier.notify()
         engine.connection.discoverer.wakeup()
         if engine.hinting:
             engine.hinting.close(timeout)
@@ -96,7 +96,7 @@ class Threads(Generic[R]):
         self._reader = in_background(self._run_reader, "reader")
         in_background(partial(self._guarded, self._watch_for_stalls), "stalls")
         self.opened = True
-        engine.channel.bell.ring()
+        engine.channel.notifier.notify()
         while not self._is_closing():
             control.step()
             control.schedule.rest(until=self._is_closing)

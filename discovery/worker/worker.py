@@ -8,6 +8,7 @@ from typing import Generic, Self
 import tenacity
 
 from discovery import ownership
+from discovery.hints.options import Hints
 from discovery.model.batch import Batch
 from discovery.model.bounds import End, Start
 from discovery.model.errors import ClosedError, CommitError
@@ -20,14 +21,13 @@ from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning
 from discovery.monitoring.monitor import Monitor
 from discovery.monitoring.options import Monitoring
-from discovery.peers.hints import Hints
 from discovery.source import Source
+from discovery.worker.config import WorkerConfig
+from discovery.worker.control.out_of_range import OnDataLoss
+from discovery.worker.delivery.iterators import Iterators
+from discovery.worker.delivery.thread_runner import ThreadRunner
 from discovery.worker.engine import Engine
 from discovery.worker.green_threads import require_native_threads
-from discovery.worker.loops import Loops
-from discovery.worker.losses import OnDataLoss
-from discovery.worker.plan import Plan
-from discovery.worker.threaded import ThreadedRun
 from discovery.worker.threads import Threads
 
 log = logging.getLogger("discovery")
@@ -58,14 +58,14 @@ class Worker(Generic[R]):
         monitoring: Monitoring = Monitoring(),
         tuning: Tuning = Tuning(),
     ) -> None:
-        plan = Plan(
+        plan = WorkerConfig(
             source, topics, shard, rule, start, end, on_data_loss, discovery_interval, tuning
         )
         self._engine = Engine(plan, on_event, hints=hints)
         self._monitor = Monitor(monitoring, self.status)
         self._threads: Threads[R] | None = None
         self._closed = False
-        self._loops = Loops(self._engine, self._require_open)
+        self._loops = Iterators(self._engine, self._require_open)
 
     def open(self) -> None:
         """Connect, and return once the start positions are fixed. A worker opens only once."""
@@ -114,7 +114,7 @@ class Worker(Generic[R]):
             self._close_quietly()
 
     async def __aenter__(self) -> Self:
-        from discovery.worker.asynchronous import off_the_loop
+        from discovery.worker.delivery.async_runner import off_the_loop
 
         try:
             await off_the_loop(self.open)
@@ -126,7 +126,7 @@ class Worker(Generic[R]):
     async def __aexit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        from discovery.worker.asynchronous import off_the_loop
+        from discovery.worker.delivery.async_runner import off_the_loop
 
         await off_the_loop(lambda: self.__exit__(kind, error, traceback))
 
@@ -157,7 +157,7 @@ class Worker(Generic[R]):
         """
         self._loops.begin()
         with self._engine.running():
-            ThreadedRun(self._engine, handler, threads, retry, dead_letter_topic).run()
+            ThreadRunner(self._engine, handler, threads, retry, dead_letter_topic).run()
 
     async def run_async(
         self,
@@ -168,18 +168,18 @@ class Worker(Generic[R]):
         dead_letter_topic: str | None = None,
     ) -> None:
         """Like `run`, for an async handler. Cancelling it loses nothing."""
-        from discovery.worker.asynchronous import AsyncRun
+        from discovery.worker.delivery.async_runner import AsyncRunner
 
         self._loops.begin()
         with self._engine.running():
-            await AsyncRun(self._engine, handler, concurrency, retry, dead_letter_topic).run()
+            await AsyncRunner(self._engine, handler, concurrency, retry, dead_letter_topic).run()
 
     def commit(self, timeout: float = 10) -> None:
         """Store the progress of the batches finished so far, now, or raise `CommitError`."""
         self._require_open()
         engine = self._engine
         request = engine.control.request_commit()
-        request.add_done_callback(lambda _: engine.channel.bell.ring())
+        request.add_done_callback(lambda _: engine.channel.notifier.notify())
         engine.wait_for(lambda: request.done() or self._closed, timeout)
         if not request.done():
             raise CommitError(
@@ -188,7 +188,7 @@ class Worker(Generic[R]):
         request.result()
 
     async def commit_async(self, timeout: float = 10) -> None:
-        from discovery.worker.asynchronous import off_the_loop
+        from discovery.worker.delivery.async_runner import off_the_loop
 
         await off_the_loop(lambda: self.commit(timeout))
 

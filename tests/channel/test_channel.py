@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from discovery import ChannelFullError, Partition, PlainRecord
-from discovery.channel import Channel, Lane, Notice
+from discovery.channel import Channel, Notice, PartitionQueue
 
 
 def channel_of(capacity=100, byte_capacity=2**30, transaction_capacity=100, batch_size=1):
@@ -13,7 +13,7 @@ def channel_of(capacity=100, byte_capacity=2**30, transaction_capacity=100, batc
 
 
 def lane_of(topic="a"):
-    return Lane(Partition(topic, 0), 0)
+    return PartitionQueue(Partition(topic, 0), 0)
 
 
 def delivery(lane, count, size=1):

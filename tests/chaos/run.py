@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.brokers import ProxiedCluster
 from tests.chaos.checker import Ends, Verdict
 from tests.chaos.evidence import Journals, OutputTopics

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cli.running import run, started
-from tests.peers.listeners import Recorder, dead_peer
+from tests.hints.listeners import Recorder, dead_peer
 from tests.support import wait_until
 
 

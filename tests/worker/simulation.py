@@ -20,7 +20,7 @@ from discovery import (
     ownership,
 )
 from discovery.testing import MemoryCluster
-from discovery.worker.attempts import Abandoned, Attempts
+from discovery.worker.delivery.retry_policy import Abandoned, RetryPolicy
 from tests.support import FakeClock
 from tests.worker.stepping import Stepped
 from tests.worker.stores import Faults, FaultySource
@@ -319,7 +319,7 @@ class Fleet(RuleBasedStateMachine):
             if not condition():
                 raise Abandoned
 
-        attempts = Attempts(worker.engine, handler, wait, None, "dead")
+        attempts = RetryPolicy(worker.engine, handler, wait, None, "dead")
         before = worker.engine.channel.status().take_successes
         with suppress(StopIteration):
             attempts.settle(batch).send(None)

@@ -4,8 +4,8 @@ from itertools import count
 
 from discovery import Shard, Start, Topics, Tuning, ownership
 from discovery.testing import MemorySource
+from discovery.worker.config import WorkerConfig
 from discovery.worker.engine import Engine
-from discovery.worker.plan import Plan
 
 _instances = count()
 
@@ -25,7 +25,7 @@ class Stepped:
         }
         self.clock, self.events = clock, []
         self.engine = Engine(
-            Plan(**plan | changes),
+            WorkerConfig(**plan | changes),
             self.events.append,
             instance=instance or f"worker-{next(_instances):09}",
             clock=clock,

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 from discovery import Partition, PlainRecord
-from discovery.worker.dead_letters import MOST_ADDED_BYTES, dead_letter
+from discovery.worker.delivery.dead_letters import MOST_ADDED_BYTES, dead_letter
 from tests.worker.handling import filled, worker_on
 
 

@@ -21,12 +21,12 @@ from discovery import (
     notify,
     ownership,
 )
+from discovery.hints.framing import encode
 from discovery.model.claim import Claim, Owner
-from discovery.peers.framing import encode
 from discovery.testing import MemoryCluster, MemorySource
+from discovery.worker.config import WorkerConfig
 from discovery.worker.engine import Engine
-from discovery.worker.plan import Plan
-from tests.peers.listeners import Recorder, dead_peer, send
+from tests.hints.listeners import Recorder, dead_peer, send
 from tests.support import FakeClock, wait_until
 
 TENANTS = Topics.matching("tenant-.*")
@@ -96,7 +96,7 @@ def stepped(cluster, stack, monkeypatch):
         source = Watched(cluster)
         source.clock = clock
         rest = ownership.modulo, Start.earliest(), None, "fail", 1.0, Tuning()
-        plan = Plan(source, TENANTS, shard, *rest)
+        plan = WorkerConfig(source, TENANTS, shard, *rest)
         engine = Engine(plan, hints=Hints(**hints), clock=clock, wall_clock=clock)
         stack.callback(engine.hinting.close, 30)
         engine.hinting.open()

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from discovery.worker import relay
 from discovery.worker.relay import Relay
 from tests.support import wait_until

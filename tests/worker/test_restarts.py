@@ -1,7 +1,7 @@
 import pytest
 
 from discovery import ConfigError
-from discovery.worker.restarts import Restarts
+from discovery.supervision.restarts import Restarts
 
 
 def test_the_delay_doubles_to_a_cap_and_a_healthy_minute_resets_it():

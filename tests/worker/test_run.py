@@ -6,7 +6,7 @@ import pytest
 import tenacity
 
 from discovery import ClosedError, CommitError, ConfigError, TopicRecreated, WakeupError
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.support import wait_until
 from tests.worker.handling import HANG, THRICE, filled, numbers, worker_on
 

@@ -5,7 +5,7 @@ from signal import SIGINT, SIGTERM
 
 import pytest
 
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.support import wait_until
 from tests.worker.handling import filled, worker_on
 

@@ -7,13 +7,14 @@ from hypothesis import Phase, register_random, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from discovery import Commit, DataLossError
-from discovery.channel import Channel, Lane
-from discovery.waiting import JITTER
-from discovery.worker import attempts, committer
-from discovery.worker.claims import Verdict, judge
-from discovery.worker.committer import Committer
-from discovery.worker.control import Control
-from discovery.worker.dead_letters import dead_letter
+from discovery.channel import Channel, PartitionQueue
+from discovery.group.claims import Verdict, judge
+from discovery.runtime.waiting import JITTER
+from discovery.worker.control import committer
+from discovery.worker.control.committer import Committer
+from discovery.worker.control.loop import ControlLoop
+from discovery.worker.delivery import retry_policy as attempts
+from discovery.worker.delivery.dead_letters import dead_letter
 from discovery.worker.stalls import StallWatch
 from tests.worker.simulation import MODES, Fleet
 
@@ -58,24 +59,29 @@ def pass_without_checking(self):
 
 
 PLANTED = {
-    "commits what was fetched": ("plain", Lane, "position", property(lambda at: at.next_offset)),
+    "commits what was fetched": (
+        "plain",
+        PartitionQueue,
+        "position",
+        property(lambda at: at.next_offset),
+    ),
     "never yields": ("plain", committer, "judge", lambda *_: Verdict.KEEP),
     "ignores topic ids": ("plain", Commit, "offset_for", lambda commit, *_: commit.offset),
     "drops records at a pause": ("plain", Channel, "rewind", drop_without_rewinding),
     "keeps a missing topic's outputs": ("plain", Committer, "_ready", ready_unless_missing),
     "loses dead letters": ("plain", attempts, "dead_letter", dead_letter_that_never_leaves),
     "overwrites a reset": ("plain", committer, "judge", judge_without_resets),
-    "drops a refusal": ("plain", Control, "_commit_error", lambda *_: None),
+    "drops a refusal": ("plain", ControlLoop, "_commit_error", lambda *_: None),
     "stalls in silence": ("plain", StallWatch, "check", lambda _: None),
     "lets the user's store pass a dead letter": (
         "own offsets",
-        attempts.Attempts,
+        attempts.RetryPolicy,
         "_deliver",
         deliver_without_waiting,
     ),
     "hands out unchecked records": (
         "transactional",
-        Control,
+        ControlLoop,
         "_check_topic_ids",
         pass_without_checking,
     ),

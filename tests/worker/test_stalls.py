@@ -27,8 +27,8 @@ from discovery.cli.fleet.survey import Survey
 from discovery.model.partition import LogEnd
 from discovery.monitoring.health import Watchdog
 from discovery.monitoring.metrics import families
+from discovery.runtime.waiting import in_background
 from discovery.testing import MemoryCluster, MemorySource
-from discovery.waiting import in_background
 from tests.support import FakeClock, wait_until
 from tests.worker.handling import HANG, filled, worker_on
 from tests.worker.stepping import Stepped

@@ -1,4 +1,4 @@
-"""Starts, topic life cycle and claims, on the in-memory source with stepped time."""
+"""StartOffsets, topic life cycle and claims, on the in-memory source with stepped time."""
 
 import gc
 import time

@@ -25,7 +25,7 @@ from discovery import (
 )
 from discovery.model.claim import Claim
 from discovery.testing import MemoryCluster, MemorySource
-from discovery.worker.write_size import WriteSize
+from discovery.worker.control.write_size import WriteSize
 from tests.support import FakeClock
 from tests.worker.handling import THRICE
 from tests.worker.stepping import Stepped

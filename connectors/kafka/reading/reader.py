@@ -17,8 +17,8 @@ from connectors.kafka.reading.splitting import Key, key_of
 from connectors.kafka.settings import Settings
 from discovery import Partition, SourceError, TransientError, Unavailable
 from discovery.model.partition import LeaderEpoch
+from discovery.runtime.waiting import in_background
 from discovery.source import Fetched, OutOfRange, Reader
-from discovery.waiting import in_background
 
 Item = Fetched[Message] | OutOfRange | Unavailable
 

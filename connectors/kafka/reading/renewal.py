@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from connectors.kafka.reading.pair import Pair, Role
 from discovery import TransientError
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 
 log = logging.getLogger("discovery")
 

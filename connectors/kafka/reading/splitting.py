@@ -8,7 +8,7 @@ from confluent_kafka import Message
 
 from connectors.kafka.reading.headers import repair_headers
 from discovery.model.record import header_pairs
-from discovery.waiting import JITTER
+from discovery.runtime.waiting import JITTER
 
 Key = tuple[str | None, int | None]
 """A topic and a partition id."""

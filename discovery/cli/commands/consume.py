@@ -14,7 +14,7 @@ from discovery import DiscoveryError, Tuning, Worker
 from discovery.cli import formats
 from discovery.cli.output import when_pipe_closes, write
 from discovery.cli.worker_options import WorkerOptions
-from discovery.worker.signals import stopping_on_signals
+from discovery.runtime.signals import stopping_on_signals
 
 _GRACE = 5
 """The seconds that a signal leaves for the last batch to get into a full pipe."""

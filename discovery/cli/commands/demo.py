@@ -15,7 +15,7 @@ from discovery.cli.demo.tally import Tally
 from discovery.cli.options import SettingsOptions
 from discovery.cli.output import console, printable, set_log_level
 from discovery.model.partition import name_some
-from discovery.worker.signals import stopping_on_signals
+from discovery.runtime.signals import stopping_on_signals
 
 
 def command(settings: SettingsOptions) -> None:

@@ -9,7 +9,7 @@ from typer import Option
 from discovery import DiscoveryError, Partition, Shard, Topics, ownership
 from discovery.cli.options import RULE_NAMES, Json, SourceOptions, TopicOptions, parse_rule
 from discovery.cli.output import print_json, print_line, print_table
-from discovery.waiting import retry_for
+from discovery.runtime.waiting import retry_for
 
 _PATIENCE = 10
 

@@ -9,7 +9,7 @@ from discovery.cli.launcher.jobs import Job, divide
 from discovery.cli.launcher.supervisor import STOPPED, Supervisor
 from discovery.cli.worker_options import WorkerOptions, parse_start
 from discovery.model.tuning import require_positive
-from discovery.worker.restarts import Restarts, check_restartable
+from discovery.supervision.restarts import Restarts, check_restartable
 
 
 def command(

@@ -15,8 +15,8 @@ from discovery.cli.fleet.report import Finding, Report
 from discovery.cli.fleet.survey import Survey
 from discovery.cli.options import Group, Json, SourceOptions, TopicOptions
 from discovery.model.tuning import require_positive
-from discovery.waiting import retry_for
-from discovery.worker.signals import stopping_on_signals
+from discovery.runtime.signals import stopping_on_signals
+from discovery.runtime.waiting import retry_for
 
 _PATIENCE = 8.0
 _TIME_TO_DISCOVER = 2.0

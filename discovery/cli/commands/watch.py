@@ -10,7 +10,7 @@ from discovery import Changes, NoTopicsMatch, WakeupError
 from discovery.cli.options import DiscoveryInterval, Json, ShareOptions, SourceOptions, TopicOptions
 from discovery.cli.output import print_json, print_line, say, when_pipe_closes
 from discovery.model.tuning import require_positive
-from discovery.worker.signals import stopping_on_signals
+from discovery.runtime.signals import stopping_on_signals
 
 
 @dataclass(frozen=True)

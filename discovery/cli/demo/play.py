@@ -10,7 +10,7 @@ from typing import Any
 from discovery import Partition, Shard, Topics, Worker, ownership
 from discovery.cli.demo.stage import Stage
 from discovery.cli.demo.tally import Tally
-from discovery.waiting import Wakeup, in_background
+from discovery.runtime.waiting import Wakeup, in_background
 
 WORKERS = 3
 

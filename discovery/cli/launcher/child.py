@@ -13,8 +13,8 @@ from discovery.cli.launcher.jobs import Job
 from discovery.cli.launcher.process import die_with_launcher
 from discovery.cli.launcher.supervisor import STOPPED
 from discovery.cli.output import log_to_stderr
-from discovery.worker.serving import serve
-from discovery.worker.signals import stop_on_every_signal
+from discovery.runtime.signals import stop_on_every_signal
+from discovery.supervision.serving import serve
 
 log = logging.getLogger("discovery")
 

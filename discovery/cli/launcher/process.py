@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 from discovery.cli.launcher.jobs import Job
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 
 
 class Process:

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from discovery import ConfigError
 from discovery.cli.launcher.jobs import Job
 from discovery.cli.launcher.process import Process
-from discovery.worker.restarts import Restarts
+from discovery.supervision.restarts import Restarts
 
 log = logging.getLogger("discovery")
 

@@ -27,7 +27,7 @@ from discovery import (
     Tuning,
     Worker,
 )
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.connectors.files.support import append, read_all, take, worker_on
 from tests.support import wait_until
 

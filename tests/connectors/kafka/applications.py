@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from connectors.kafka import KafkaSource
 from discovery import End, Shard, Topics, Tuning, Worker
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.support import wait_until
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

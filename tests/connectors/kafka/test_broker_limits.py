@@ -9,7 +9,7 @@ from confluent_kafka.admin import NewTopic
 from connectors.kafka import KafkaSource
 from connectors.kafka.limits import Batching, RequestSize, Timeout
 from discovery import CommitFailed, FencedError, Start, Topics, Worker
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.brokers import start_cluster
 from tests.brokers.quotas import limit_producers
 from tests.brokers.topics import results

@@ -4,7 +4,7 @@ import pytest
 
 from connectors.kafka import KafkaSource
 from discovery import ConfigError, FencedError
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.connectors.kafka.applications import offsets, read_topic, values, worker_on
 from tests.connectors.kafka.shouting import Shouting, wait_until_stopped
 from tests.support import wait_until

@@ -6,7 +6,7 @@ from pathlib import Path
 from confluent_kafka import Message
 from confluent_kafka.serialization import IntegerDeserializer, MessageField, SerializationContext
 
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.connectors.kafka.applications import offsets, worker_on
 from tests.support import wait_until
 

@@ -8,9 +8,9 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from connectors.kafka import KafkaSource
 from discovery import Hints, Partition, Shard, Topics, Tuning, Worker, notify
-from discovery.peers.framing import encode
+from discovery.hints.framing import encode
 from tests.brokers.topics import list_topics, results
-from tests.peers.listeners import send
+from tests.hints.listeners import send
 from tests.support import wait_until
 
 ALONE = Shard(0, 1)
@@ -63,7 +63,7 @@ def test_notify_finds_the_groups_workers_and_each_takes_its_share(kafka, name, s
 @pytest.mark.parametrize("grown", [False, True], ids=["new", "grown"])
 def test_a_hint_ahead_of_the_broker_is_tried_again(kafka, name, start, monkeypatch, grown):
     # However long a busy broker takes over the change, the retries last.
-    monkeypatch.setattr("discovery.peers.pending.RETRY_DELAYS", [0.1] * 600)
+    monkeypatch.setattr("discovery.hints.pending.RETRY_DELAYS", [0.1] * 600)
     worker, admin = start(), AdminClient(kafka.config)
     topic, rounds = f"{name}-old" if grown else f"{name}-new", worker.status().counters.rounds
     notify(topic, peers=f"127.0.0.1:{worker.status().hints.port}", timeout=30)

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import Producer
 
 from discovery import End, PartitionsStalled, Topics, Worker
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.brokers import start_proxied_cluster
 from tests.conftest import _run_or_skip
 from tests.connectors.kafka.applications import (

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import KafkaError
 
 from connectors.kafka.reading.headers import NOTE
-from discovery.worker.dead_letters import MOST_ADDED_BYTES
+from discovery.worker.delivery.dead_letters import MOST_ADDED_BYTES
 from tests.brokers.raw import RawRecord, produce_raw
 from tests.cli.running import run
 from tests.cli.terminal import on_terminal

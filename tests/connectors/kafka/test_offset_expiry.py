@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from discovery import End, Topics, Worker
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.brokers import start_cluster
 from tests.conftest import _run_or_skip
 from tests.connectors.kafka.workers import (

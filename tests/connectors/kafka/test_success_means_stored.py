@@ -28,7 +28,7 @@ from discovery import (
     Worker,
 )
 from discovery.model.claim import Claim, Owner
-from discovery.waiting import in_background
+from discovery.runtime.waiting import in_background
 from tests.brokers.topics import results
 from tests.connectors.kafka.applications import offsets, read_topic, running, values, worker_on
 from tests.connectors.kafka.workers import (

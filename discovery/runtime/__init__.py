@@ -1,0 +1,1 @@
+"""Threads, waiting, signals and forks. Nothing here knows about partitions."""

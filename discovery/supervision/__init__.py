@@ -1,0 +1,1 @@
+"""Running workers and restarting them, for the `run` command and for Ray."""

@@ -1,0 +1,1 @@
+"""The control thread: discovery, ownership, start offsets and commits."""

@@ -1,0 +1,148 @@
+"""Ties hints to a worker: look at what peers name, poll in turn, and pass on what that finds."""
+
+import logging
+import threading
+from dataclasses import replace
+from typing import Generic
+
+from discovery import ownership
+from discovery.hints import circle
+from discovery.hints.directory import owners_in, peers_of
+from discovery.hints.options import Hints
+from discovery.hints.peer import MOST_AT_ONCE, parse_peers
+from discovery.hints.pending import Pending
+from discovery.hints.receiver import Receiver
+from discovery.hints.sender import Sender
+from discovery.model.address import Address
+from discovery.model.changes import Changes
+from discovery.model.errors import ConfigError, TransientError
+from discovery.model.partition import Partition
+from discovery.model.record import R
+from discovery.model.status import HintStatus, HintTraffic
+from discovery.runtime.waiting import Clock
+from discovery.source import Connection
+from discovery.worker.config import WorkerConfig
+from discovery.worker.control.loop import ControlLoop
+
+log = logging.getLogger("discovery")
+
+_FINDING_CPU_SHARE = 0.002
+_HEARTBEATS_AFTER_FAILURE = 6  # A dead mate's open transaction can hold up reads of its claim.
+
+
+class HintExchange(Generic[R]):
+    """Runs on the control thread, except for `status`, `close` and what the receiver calls."""
+
+    def __init__(
+        self,
+        hints: Hints,
+        plan: WorkerConfig[R],
+        connection: Connection[R],
+        control: ControlLoop[R],
+        clock: Clock,
+        wall_clock: Clock,
+    ) -> None:
+        if not isinstance(hints, Hints):
+            raise ConfigError('hints is not valid: pass something like Hints(listen="4243")')
+        self._listed = circle.among(parse_peers(hints.peers), plan.shard)
+        if len(self._listed) > MOST_AT_ONCE:
+            raise ConfigError(
+                f"a worker tells at most {MOST_AT_ONCE} peers: list exactly one for each shard, "
+                "in order, or none to have them found through the group"
+            )
+        self._hints, self._plan, self._connection, self._control = hints, plan, connection, control
+        self._clock, self._wall_clock = clock, wall_clock
+        self._mates = circle.mates_of(plan.shard)
+        self._pending = Pending()
+        self._sender = Sender(hints.collect_time, hints.collect_count)
+        self._receiver: Receiver | None = None
+        self._closed = threading.Event()
+        self._passes_on = False  # Not the first round: to that one, everything is new.
+
+        self._following = control.schedule.add(self._follow_hints)
+        control.scout.observers.append(self._note_round)
+        if self._mates and (self._listed or connection.store):
+            control.discovering.pace = self._until_my_turn
+        if self._mates and not self._listed and connection.store:
+            control.schedule.add(self._find_mates, _FINDING_CPU_SHARE)
+
+    def open(self) -> None:
+        """Listen, and have the claims say where."""
+        own: list[Address] = []
+        if self._hints.listen is not None:
+            self._receiver = Receiver(Address.parse(self._hints.listen), self._receive)
+            if self._closed.is_set():  # `close` may have come too early to see the receiver.
+                self._receiver.close(0)
+            address = self._hints.advertised(self._receiver.address)
+            own = [self._receiver.address, address]
+            committer = self._control.committer
+            committer.me = replace(committer.me, address=str(address))
+            log.info("listening for hints at %s", address)
+        self._sender.set_peers(peer for peer in self._listed if peer.address not in own)
+
+    def close(self, timeout: float) -> None:
+        self._closed.set()
+        self._sender.close()
+        if self._receiver:
+            self._receiver.close(timeout)
+
+    def status(self) -> HintStatus:
+        if receiver := self._receiver:
+            return HintStatus(receiver.address.port, self._sender.traffic(), receiver.traffic())
+        return HintStatus(None, self._sender.traffic(), HintTraffic())
+
+    def _receive(self, names: list[str]) -> int:
+        topics = [name for name in names if name in self._plan.topics]
+        dropped = len(names) - len(topics) + self._pending.add(topics, self._clock())
+        if topics:
+            self._control.schedule.request(self._following)
+        return dropped
+
+    def _follow_hints(self) -> float:
+        if topics := self._pending.take(self._clock()):
+            # Whoever sent the hint has told the others too, so passing it on would be an echo.
+            self._passes_on = False
+            try:
+                self._control.look_at(topics)
+            finally:
+                self._passes_on = True
+        return self._pending.wait(self._clock())
+
+    def _note_round(self, changes: Changes) -> None:
+        self._pending.settle(changes.grown)
+        if self._passes_on and changes.grown:
+            self._sender.send(changes.grown)
+        self._passes_on = True
+
+    def _until_my_turn(self, rest: float) -> float:
+        plan = self._plan
+        offset = int(plan.topics.fingerprint, 16) / 2**32  # Keeps unrelated fleets out of step.
+        phase = offset + circle.phase_of(plan.shard)
+        return circle.until_turn(phase, plan.discovery_interval, rest, self._wall_clock())
+
+    def _find_mates(self) -> float:
+        """Read one claim of each mate, and again soon while any has yet to start."""
+        tuning, store, me = self._plan.tuning, self._connection.store, self._control.committer.me
+        samples = self._one_partition_of_each_mate()
+        try:
+            commits = store.read(samples) if store and samples else {}
+        except TransientError as error:
+            log.info("cannot look for other workers' addresses just now: %s", error)
+            return _HEARTBEATS_AFTER_FAILURE * tuning.heartbeat_interval
+        owners = [owner for owner in owners_in(commits.values()) if owner.instance != me.instance]
+        self._sender.set_peers(peers_of(owners))
+        if len(owners) < len(self._mates):
+            return min(tuning.commit_interval, tuning.heartbeat_interval)
+        return tuning.heartbeat_interval
+
+    def _one_partition_of_each_mate(self) -> list[Partition]:
+        plan, missing = self._plan, self._control.assignment.missing
+        sought, samples = set(self._mates), []
+        for partition in self._connection.discoverer.seen_partitions():
+            index = ownership.owner_of(partition, plan.shard.count, plan.rule)
+            if index in sought and partition.topic not in missing:
+                sought.remove(index)
+                samples.append(partition)
+                if not sought:
+                    break
+        return samples

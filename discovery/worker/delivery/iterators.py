@@ -1,0 +1,81 @@
+"""`for`, `async for` and `poll`: the ways in which the application takes batches itself."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import Generic
+
+from discovery.channel import BufferedBatch
+from discovery.model.batch import Batch
+from discovery.model.errors import ChannelFullError
+from discovery.model.record import R
+from discovery.worker.engine import Engine
+
+
+class Iterators(Generic[R]):
+    def __init__(self, engine: Engine[R], require_open: Callable[[], None]) -> None:
+        self._engine = engine
+        self._notifier = engine.channel.notifier
+        self._require_open = require_open
+        self._lent: list[BufferedBatch[R]] = []
+
+    @property
+    def in_hand(self) -> BufferedBatch[R] | None:
+        """The batch that a loop's body has, or had when it raised."""
+        return self._lent[-1] if self._lent else None
+
+    def begin(self) -> list[BufferedBatch[R]]:
+        """Take back what an earlier loop left unfinished, and give the list for a new one's."""
+        self._require_open()
+        self._engine.clear_run_error()
+        # Not left to the generator's clean-up, which for `async for` comes late.
+        _roll_back(self._lent)
+        lent = self._lent = []
+        return lent
+
+    def iterate(self) -> Iterator[Batch[R]]:
+        lent = self.begin()
+        look = partial(self._look, lent)
+        while not isinstance(batch := self._notifier.wait_for(look), bool):
+            yield batch
+            self._finish(batch, lent)
+
+    async def iterate_async(self) -> AsyncIterator[Batch[R]]:
+        from discovery.worker.delivery.async_runner import wait_for
+
+        lent = self.begin()
+        look = partial(self._look, lent)
+        while not isinstance(batch := await wait_for(self._notifier, look), bool):
+            yield batch
+            self._finish(batch, lent)
+
+    def poll(self, timeout: float | None) -> Batch[R] | None:
+        self.begin()
+        taken: list[BufferedBatch[R]] = []
+        try:
+            self._notifier.wait_for(partial(self._look, taken), timeout)
+        except BaseException:
+            _roll_back(taken)
+            raise
+        return taken[0] if taken else None
+
+    def _look(self, receipts: list[BufferedBatch[R]]) -> Batch[R] | bool:
+        """A batch, True at the end, or False for "not yet"."""
+        engine = self._engine
+        if batch := engine.take(receipts):
+            return batch
+        if not engine.stopped and engine.channel.jammed:
+            raise ChannelFullError(
+                "batches that you have not finished fill the channel: call ack() or rollback() "
+                "on each, or raise Tuning.channel_records and channel_bytes"
+            )
+        return engine.stopped
+
+    def _finish(self, batch: Batch[R], lent: list[BufferedBatch[R]]) -> None:
+        self._engine.fork_guard.check()
+        batch.ack()
+        lent.clear()
+
+
+def _roll_back(parcels: list[BufferedBatch[R]]) -> None:
+    for parcel in parcels:
+        parcel.rollback()

@@ -1,0 +1,1 @@
+"""The fetch thread: from the source's reader into the channel."""
