@@ -123,9 +123,11 @@ class PartitionDiscoverer(ABC):
         """The highest id seen in `topic`, whoever owns it; None for a topic not seen."""
         return self._ledger.highest_id(topic)
 
-    def seen_partitions(self) -> list[Partition]:
-        """Every partition seen, other shards' included."""
-        return list(self._ledger)
+    def seen_partitions(self, topics: Iterable[str] | None = None) -> list[Partition]:
+        """Every partition seen, of all topics or of some, other shards' included."""
+        ledger = self._ledger
+        topics = ledger.topics() if topics is None else topics
+        return [partition for topic in topics for partition in ledger.partitions(topic)]
 
     def owns(self, partition: Partition) -> bool:
         return ownership.owner_of(partition, self.shard.count, self.rule) == self.shard.index

@@ -1,7 +1,7 @@
 """What has been seen, and what a new listing changes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import is_
 
@@ -28,9 +28,9 @@ class Ledger:
         self._entries: dict[str, _Entry] = {}
         self._settled: tuple[list[str], list[Partition | Unavailable]] = [], []
 
-    def __iter__(self) -> Iterator[Partition]:
-        for entry in self._entries.values():
-            yield from entry.partitions.values()
+    def partitions(self, topic: str) -> Collection[Partition]:
+        entry = self._entries.get(topic)
+        return entry.partitions.values() if entry else ()
 
     def topics(self) -> Collection[str]:
         return self._entries.keys()

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from discovery.model.errors import ConfigError
 from discovery.model.partition import Partition
@@ -47,6 +47,22 @@ def owner_of(partition: Partition, count: int, rule: Rule) -> int:
             f"it must return an index from 0 to {count - 1}"
         )
     return index
+
+
+def desired(
+    partitions: Iterable[Partition],
+    shards: Container[int],
+    pins: Mapping[Partition, int],
+    count: int,
+    rule: Rule,
+) -> list[Partition]:
+    """What a worker with these shard indexes should read. A pin to a shard outranks the rule."""
+
+    def shard_of(partition: Partition) -> int:
+        pin = pins.get(partition, count)
+        return pin if 0 <= pin < count else owner_of(partition, count, rule)
+
+    return [partition for partition in partitions if shard_of(partition) in shards]
 
 
 def shares(partitions: Iterable[Partition], count: int, rule: Rule) -> Counter[int]:

@@ -17,7 +17,7 @@ from discovery.cli.options import (
     TopicOptions,
 )
 from discovery.cli.output import set_log_level
-from discovery.worker.control.out_of_range import OnDataLoss
+from discovery.worker.config import OnDataLoss
 
 
 @dataclass(frozen=True, kw_only=True)

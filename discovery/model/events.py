@@ -29,6 +29,22 @@ class PartitionsAdded(Event):
 
 
 @dataclass(frozen=True)
+class PartitionsRevoked(Event):
+    """This worker no longer reads these partitions of one topic.
+
+    If `lost`, another worker may have them already, and nothing more is committed for them.
+    Otherwise their offsets were committed first.
+    """
+
+    partitions: tuple[Partition, ...]
+    lost: bool
+
+    def __str__(self) -> str:
+        how = "lost to another worker" if self.lost else "released"
+        return f"no longer reading {name_some(self.partitions)}: {how}"
+
+
+@dataclass(frozen=True)
 class RecordsSkipped(Event):
     """Reading begins past offset 0: `start` asked for it, or a late partition had expired."""
 

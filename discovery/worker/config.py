@@ -1,7 +1,7 @@
 """Everything a worker was asked to do, checked."""
 
 from dataclasses import dataclass, replace
-from typing import Generic, get_args
+from typing import Generic, Literal, get_args
 
 from discovery.discoverer import check_share
 from discovery.model.bounds import End, Start
@@ -13,7 +13,8 @@ from discovery.model.topics import Topics
 from discovery.model.tuning import Tuning, require_positive
 from discovery.ownership import Rule, name_of
 from discovery.source import Source
-from discovery.worker.control.out_of_range import OnDataLoss
+
+OnDataLoss = Literal["fail", "continue"]
 
 _LONGEST_CLAIMED_SUBSCRIPTION = 200
 
@@ -45,7 +46,7 @@ class WorkerConfig(Generic[R]):
                 raise ConfigError(f"{name} is not valid: pass something like {example}")
 
     def owner(self, instance: str) -> Owner:
-        """How a worker with this plan appears in its claims."""
+        """How a worker with this configuration appears in its claims."""
         topics, heartbeat = self.topics, self.tuning.heartbeat_interval
         owner = Owner(instance, self.shard, name_of(self.rule), topics.fingerprint, heartbeat)
         if len(ascii(str(topics))) > _LONGEST_CLAIMED_SUBSCRIPTION:

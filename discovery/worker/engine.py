@@ -6,29 +6,32 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
-from discovery.channel import BufferedBatch, Channel, Notice
+from discovery.channel import BufferedBatch, Channel
+from discovery.channel.buffer import Size
 from discovery.hints.options import Hints
 from discovery.model.errors import ConfigError, DiscoveryError, WakeupError
 from discovery.model.events import Event
 from discovery.model.record import R
 from discovery.model.status import PartitionStatus, State, Status
 from discovery.runtime.forks import ForkGuard
+from discovery.runtime.scheduler import Scheduler
 from discovery.runtime.waiting import Clock, Wakeup
 from discovery.worker.config import WorkerConfig
-from discovery.worker.control.loop import END_OF_READ, ControlLoop
+from discovery.worker.control.assignment import Assignment, OwnedPartition
+from discovery.worker.control.bounded_read import EndOfRead
+from discovery.worker.control.context import Context
+from discovery.worker.control.loop import ControlLoop
 from discovery.worker.fetch.loop import FetchLoop
-from discovery.worker.stalls import StallWatch
+from discovery.worker.stalls import StallWatchdog
 
 log = logging.getLogger("discovery")
 
-_MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
 _NO_SENDS = (
     "batch.send cannot be used with Start.offsets(function): your store would take the offset "
     "before the broker has the record, and a crash between the two would lose it. Keep offsets in "
@@ -37,9 +40,14 @@ _NO_SENDS = (
 
 
 class Engine(Generic[R]):
+    """Owns the flags that stop or fail a worker, which any thread may set.
+
+    The application's thread takes batches and events from it, and never calls the source.
+    """
+
     def __init__(
         self,
-        plan: WorkerConfig[R],
+        config: WorkerConfig[R],
         on_event: Callable[[Event], object] | None = None,
         *,
         hints: Hints | None = None,
@@ -49,103 +57,85 @@ class Engine(Generic[R]):
     ) -> None:
         if on_event and (not callable(on_event) or inspect.iscoroutinefunction(on_event)):
             raise ConfigError("on_event must be a plain function that takes an event")
-        tuning = plan.tuning
-        self.plan = plan
-        self.instance = instance or _new_instance()
-        self.connection = plan.source.connection(
-            plan.topics, plan.shard, plan.rule, deletion_grace=tuning.deletion_grace, clock=clock
+        self.config, tuning = config, config.tuning
+        self.connection = connection = config.source.connection(
+            *(config.topics, config.shard, config.rule),
+            deletion_grace=tuning.deletion_grace,
+            clock=clock,
         )
-        per_read = max(1, min(_MOST_PER_READ, tuning.channel_records // 4))
-        self.channel = Channel[R](
-            tuning.channel_records, tuning.channel_bytes, per_read, tuning.batch_size
-        )
-        store, own_offsets = self.connection.store, plan.start.function is not None
-        self.channel.holds_outputs_back = bool(store and store.is_transactional)
+        capacity = Size(tuning.channel_records, tuning.channel_bytes)
+        self.channel = channel = Channel[R](capacity, tuning.batch_size)
+        has_own_offsets = config.start.function is not None
+        channel.holds_outputs_back = bool(connection.store and connection.store.is_transactional)
         # There, reading a recreated topic's records twice would double their results.
-        self.channel.checks_topic_ids = own_offsets or self.channel.holds_outputs_back
-        self.channel.send_refusal = _NO_SENDS if own_offsets else None
-        me = plan.owner(self.instance)
+        channel.checks_topic_ids = has_own_offsets or channel.holds_outputs_back
+        channel.send_refusal = _NO_SENDS if has_own_offsets else None
+        self.assignment = assignment = Assignment(channel, clock)
+        context = Context(
+            config, connection, channel, assignment, Scheduler(clock), clock, wall_clock
+        )
         self.control = control = ControlLoop(
-            plan, self.connection, self.channel, me, clock, wall_clock
+            context, config.owner(instance or _new_instance()), hints
         )
-        self.pump = FetchLoop(
-            self.connection.reader,
-            self.channel,
-            control.call_attention,
-            control.request_check,
-            clock,
+        self.fetch = FetchLoop(
+            connection.reader, channel, control.call_attention, control.request_check, clock
         )
-        control.reader_backoff = self.pump.reader.reading
-        self.stall_watch = StallWatch(
-            self.connection, control, self.pump, self.channel, tuning.commit_interval, clock
-        )
-        self.hinting = None
-        if hints is not None:
-            from discovery.worker.control.hint_exchange import HintExchange
-
-            self.hinting = HintExchange(
-                hints, plan, self.connection, self.control, clock, wall_clock
-            )
-        self.wakeup = Wakeup(self.channel.notifier)
-        self.stopped = False
-        self.completed = False
+        control.reader_backoff = self.fetch.reader.reading
+        self.watchdog = StallWatchdog(control, self.fetch)
+        self.notifier = channel.for_application
+        self.wakeup = Wakeup(self.notifier)
+        self.stopped = self.completed = False
         self.failure: BaseException | None = None
         self.failure_was_raised = False
         self.run_error: BaseException | None = None
         """What ended the last `run`, until batches are taken again."""
-        self.fork_guard = ForkGuard()
+        self.is_starved = False
+        """Whether the background threads get to run only late, as when a handler holds the GIL."""
         self._on_event = on_event
-        self._clock = clock
 
     def adopt(self) -> None:
         """Make a worker that was never opened this process's own, if it was made before a fork."""
-        if self.fork_guard.forked:
-            self.fork_guard = self.channel.fork_guard = ForkGuard()
-            self.instance = _new_instance()
-            self.control.committer.me = replace(self.control.committer.me, instance=self.instance)
+        if self.channel.fork_guard.forked:
+            self.channel.fork_guard = ForkGuard()
+            self.control.claims.me = replace(self.control.claims.me, instance=_new_instance())
 
     def stop(self) -> None:
         self.stopped = True
-        self.channel.notifier.notify()
+        self.notifier.notify()
 
     def fail(self, error: BaseException) -> None:
         """Have the application's next call raise `error`."""
         self.failure = self.failure or error
         self.note_error(self.failure)
-        self.channel.notifier.notify()
+        self.notifier.notify()
 
     def note_error(
         self, error: BaseException | None, batch: BufferedBatch[R] | None = None
     ) -> None:
         """Have the claims say why the worker ends."""
-        if not isinstance(error, Exception) or isinstance(error, WakeupError):
-            self.control.note_error(None)
-            return
-        # The text of another's exception may quote a secret, and the whole group can read claims.
-        text = type(error).__name__ + (f": {error}" if isinstance(error, DiscoveryError) else "")
-        place = (
-            f"in the batch of {batch.partition} at offset {batch.first_offset}, " if batch else ""
-        )
-        self.control.note_error(place + text)
+        text = None
+        if isinstance(error, Exception) and not isinstance(error, WakeupError):
+            # The text of another's exception may quote a secret, and the whole group reads claims.
+            text = type(error).__name__ + (
+                f": {error}" if isinstance(error, DiscoveryError) else ""
+            )
+            if batch:
+                text = f"in the batch of {batch.partition} at offset {batch.first_offset}, {text}"
+        self.control.claims.error = text
+        self.control.commits.request_soon()
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around a `run`. Whoever started it in the background may never ask how it ended."""
-        try:
-            yield
-        except BaseException as error:
-            self.run_error = error
-            if not self.control.committer.error:
-                self.note_error(error)
-            is_expected = isinstance(error, DiscoveryError) or not isinstance(error, Exception)
-            if not (self.stopped and not isinstance(error, Exception)):
-                log.log(
-                    logging.ERROR if isinstance(error, Exception) else logging.WARNING,
-                    "the run has ended with %s, and no batches are handled",
-                    type(error).__name__,
-                    exc_info=None if is_expected else error,
-                )
-            raise
+    def note_end_of_run(self, error: BaseException) -> None:
+        """Whoever started a `run` in the background may never ask how it ended."""
+        self.run_error, is_fault = error, isinstance(error, Exception)
+        if not self.control.claims.error:
+            self.note_error(error)
+        if is_fault or not self.stopped:
+            log.log(
+                logging.ERROR if is_fault else logging.WARNING,
+                "the run has ended with %s, and no batches are handled",
+                type(error).__name__,
+                exc_info=error if is_fault and not isinstance(error, DiscoveryError) else None,
+            )
 
     def clear_run_error(self) -> None:
         if self.run_error:
@@ -153,8 +143,8 @@ class Engine(Generic[R]):
             self.note_error(self.failure)
 
     def check(self) -> None:
-        """Raise whatever jumps the queue."""
-        self.fork_guard.check()
+        """Raise what comes before any batch: a fork, a background error or a wakeup."""
+        self.channel.fork_guard.check()
         if self.failure:
             self.failure_was_raised = True
             raise self.failure
@@ -165,88 +155,73 @@ class Engine(Generic[R]):
             self.check()
             return condition()
 
-        self.channel.notifier.wait_for(look, timeout)
+        self.notifier.wait_for(look, timeout)
 
     def take(
         self,
-        receipts: list[BufferedBatch[R]] | None = None,
+        receipts: list[BufferedBatch[R]],
         *,
         exclusive: bool = False,
         except_topic: str | None = None,
     ) -> BufferedBatch[R] | None:
         """The next batch, after passing on the events that precede it. Never waits."""
-        notices: list[Notice] = []
-        try:
-            while True:
-                self.check()
-                if self.stopped:
-                    return None
-                taken = self.channel.take(
-                    receipts, notices, exclusive=exclusive, except_topic=except_topic
-                )
-                if isinstance(taken, Notice):
-                    self._announce(taken)
-                    notices.clear()
-                elif taken is not None or not self.pump.relay.accept():
-                    return taken
-        except BaseException:
-            for notice in notices:
-                self.channel.post(notice, again=True)  # Like a batch that was not finished.
-            raise
+        self.check()
+        if self.channel.events.queued and not self.stopped:
+            self.channel.events.deliver(self._receive, after_finished=exclusive)
+            self.check()
+        # A starved commit takes one batch's time for each of its steps, and the claims would expire.
+        if self.stopped or (self.is_starved and self.control.commits.is_heartbeat_overdue):
+            return None
+        return self.channel.take(receipts, exclusive=exclusive, except_topic=except_topic)
 
     def status(self, state: State) -> Status:
-        plan, control = self.plan, self.control
-        holdings, waiting, missing = control.assignment.snapshot()
-        lanes = [holding.lane for holding in holdings]
-        positions = self.channel.progress(lanes)
-        partitions = tuple(
-            PartitionStatus(
-                lane.partition,
-                positions[lane],
-                committed=stored.offset if (stored := holding.stored) else None,
-                end=lane.reported_end,
-                paused=lane.paused,
-                awaits_application=holding.awaits_application,
-            )
-            for holding, lane in zip(holdings, lanes, strict=True)
-        )
-        step_began = min(control.schedule.chore_began, self.pump.step_began)
+        config, control = self.config, self.control
+        claimed, unclaimed = self.assignment.snapshot()
+        step_began = min(control.context.scheduler.busy_since, self.fetch.step_began)
         return Status(
-            instance=self.instance,
-            shard=plan.shard,
-            rule=ownership.name_of(plan.rule),
-            topics=plan.topics,
-            group=plan.source.group,
+            instance=control.claims.me.instance,
+            shard=config.shard,
+            rule=ownership.name_of(config.rule),
+            topics=config.topics,
+            group=config.source.group,
             state=state,
             error=type(error).__name__ if (error := self.failure or self.run_error) else None,
             connected=control.outage is None,
-            partitions=partitions,
-            waiting=tuple(waiting),
-            missing=tuple(missing),
-            unreadable=control.scout.unreadable,
+            partitions=tuple(map(_status_of, claimed)),
+            waiting=tuple(owned.partition for owned in unclaimed),
+            missing=tuple(sorted(self.assignment.missing)),
+            unreadable=tuple(control.discovery.unreadable.values()),
             channel=self.channel.status(),
-            counters=copy(control.counters),
-            step_seconds=max(0.0, self._clock() - step_began),
-            stalls=self.stall_watch.stalls,
-            hints=self.hinting.status() if self.hinting else None,
+            counters=copy(control.context.counters),
+            step_seconds=max(0.0, control.context.clock() - step_began),
+            stalls=self.watchdog.stalls,
+            hints=control.hints.status() if control.hints else None,
         )
 
-    def _announce(self, notice: Notice) -> None:
-        message = notice.message
-        if message is END_OF_READ:
-            self._end_read(notice)
+    def _receive(self, message: object) -> bool:
+        """Act on a queued event, and say whether more may follow."""
+        if isinstance(message, EndOfRead) and message.confirm():
+            self.completed = True
+            self.stop()
         elif isinstance(message, BaseException):
             self.fail(message)
         elif self._on_event and isinstance(message, Event):
             self._on_event(message)
-        self.channel.open(notice.opens)
+        return not (self.stopped or self.failure or self.wakeup.is_set)
 
-    def _end_read(self, notice: Notice) -> None:
-        if all(lane.at_end and not lane.retired for lane in notice.after):
-            self.completed = True
-            self.stop()
-        else:  # A pause, a backlog or a reset has moved a lane back since.
-            self.control.reopen_read()
+
+def _status_of(owned: OwnedPartition[R]) -> PartitionStatus:
+    queue, stored = owned.queue, owned.stored
+    # A gated queue is not even fetched until the application takes something.
+    has_work = not queue.is_drained or (queue.gated_at is not None and bool(queue.unfetched))
+    return PartitionStatus(
+        owned.partition,
+        queue.position,
+        committed=stored.offset if stored else None,
+        end=queue.reported_end,
+        paused=queue.is_paused,
+        awaits_application=has_work and not queue.is_paused,
+    )
 
 
 def _new_instance() -> str:

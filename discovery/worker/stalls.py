@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Generic
 
-from discovery.channel import Channel, PartitionQueue
+from discovery.channel import PartitionQueue
 from discovery.model.events import PartitionsStalled
 from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.model.status import Stall, StallCause
-from discovery.runtime.waiting import Clock
-from discovery.source import Connection
+from discovery.worker.control.assignment import OwnedPartition
 from discovery.worker.control.loop import ControlLoop
 from discovery.worker.fetch.loop import FetchLoop
 
@@ -38,32 +37,24 @@ class Durations:
         self._since, self._still = self._still, {}
 
 
-class StallWatch(Generic[R]):
-    """Has a thread of its own, since any of the others may be the one that hangs.
+class StallWatchdog(Generic[R]):
+    """Owns the list of stalls. It has a thread of its own, as any other may be the one that hangs.
 
-    It only reads their state, and never calls the source.
+    It only reads their state, and makes no call to the source that can block.
     """
 
-    def __init__(
-        self,
-        connection: Connection[R],
-        control: ControlLoop[R],
-        pump: FetchLoop[R],
-        channel: Channel[R],
-        commit_interval: float,
-        clock: Clock,
-    ) -> None:
+    def __init__(self, control: ControlLoop[R], fetch: FetchLoop[R]) -> None:
         self.stalls: tuple[Stall, ...] = ()
-        self._connection, self._control, self._pump = connection, control, pump
-        self._channel, self._clock = channel, clock
-        self._commit_patience = max(_STALLED_AFTER, 2 * commit_interval)
+        self._control, self._fetch, context = control, fetch, control.context
+        self._connection, self._channel = context.connection, context.channel
+        self._commit_patience = max(_STALLED_AFTER, 2 * context.config.tuning.commit_interval)
         self._durations = Durations()
         self._told: dict[Hashable, float] = {}
         self._application_moves = False
 
     def check(self) -> None:
-        now, stalls = self._clock(), []
-        finished = self._channel.status().take_successes
+        now, stalls, claims = self._control.context.clock(), [], self._control.claims
+        finished = int(self._channel.counters.acknowledged)
         self._application_moves = finished > 0 and self._durations.of(finished, now) < _RECENT
         for stall, is_due in self._candidates(now):
             fact = stall.partition, stall.cause, stall.restart_may_help
@@ -73,63 +64,68 @@ class StallWatch(Generic[R]):
             if is_due:
                 stalls.append(stall)
         self._durations.forget_the_rest()
-        self.stalls = tuple(stalls)
-        self._control.note_stalls({s.partition: f"{s.cause}: {s.detail}" for s in stalls})
+        self.stalls, before = tuple(stalls), claims.stalls
+        claims.stalls = {stall.partition: f"{stall.cause}: {stall.detail}" for stall in stalls}
+        if claims.stalls.keys() != before.keys():
+            self._control.commits.request_soon()
         self._report(now)
 
     def _candidates(self, now: float) -> Iterator[tuple[Stall, bool]]:
         """What has not moved since the last check, and whether that has lasted too long."""
-        assignment, durations = self._control.assignment, self._durations
-        holdings, wanted, missing = assignment.snapshot()
-        lanes, gone = [holding.lane for holding in holdings], set(missing)
-        positions, earlier = self._channel.progress(lanes), assignment.draining()
-        for holding, lane in zip(holdings, lanes, strict=True):
-            partition, position = lane.partition, positions[lane]
-            if partition.topic in gone:
+        assignment, durations = self._control.context.assignment, self._durations
+        claimed, unclaimed = assignment.snapshot()
+        earlier = {queue.partition: queue for queue in reversed(assignment.draining())}
+        for owned in claimed:
+            partition, queue = owned.partition, owned.queue
+            if partition.topic in assignment.missing:
                 continue
-            unsaved = self._connection.store is not None and position != holding.saved
-            waited = durations.of((holding, holding.saved), now) if unsaved else 0
-            is_waiting = not lane.paused and (lane.has_records or partition in earlier)
-            still = durations.of((lane, position), now) if is_waiting else 0
+            position = queue.position
+            unsaved = self._connection.store is not None and position != owned.saved
+            waited = durations.of((owned, owned.saved), now) if unsaved else 0
+            is_waiting = not queue.is_paused and (_has_records(queue) or partition in earlier)
+            still = durations.of((queue, position), now) if is_waiting else 0
             if waited >= self._commit_patience:
                 yield self._of_commits(partition, now), True
             elif still:
-                yield self._of_reading(earlier.get(partition, lane), now), still >= _STALLED_AFTER
-        for partition in wanted:
-            if partition.topic not in gone and partition not in self._control.admission.disputed:
-                yield self._of_start(partition, now), durations.of(partition, now) >= _STALLED_AFTER
+                stall = self._of_reading(owned, earlier.get(partition, queue), now)
+                yield stall, still >= _STALLED_AFTER
+        for owned in unclaimed:
+            if owned.partition.topic not in assignment.missing and not owned.rival:
+                yield self._of_start(owned, now), durations.of(owned, now) >= _STALLED_AFTER
 
-    def _of_reading(self, lane: PartitionQueue[R], now: float) -> Stall:
-        partition = lane.partition
-        if stall := self._of_application(partition, lane):
+    def _of_reading(self, owned: OwnedPartition[R], queue: PartitionQueue[R], now: float) -> Stall:
+        partition, offset, log_end = owned.partition, queue.buffer.end, queue.log_end
+        if stall := self._of_application(queue):
             return stall
-        if why := self._control.scout.why_unreadable(partition.topic):
+        if why := self._control.discovery.why_unreadable(partition.topic):
             return Stall(partition, "unreadable", why)
         if failure := self._control.outage:
             return Stall(partition, "disconnected", str(failure))
-        if lane.is_behind_a_transaction:
-            detail = f"an open transaction holds back the records from offset {lane.next_offset}"
+        if log_end and log_end.readable <= offset < log_end.written:
+            detail = f"an open transaction holds back the records from offset {offset}"
             return Stall(partition, "transaction", f"{detail}: its producer must commit or abort")
-        if self._control.assignment.is_unanswered(partition):
+        if owned.unanswered:
             why = self._connection.offsets.why_unanswered(partition)
             return Stall(partition, "unreadable", f"its offsets cannot be looked up: {why}")
-        if lane.doubted or lane.stuck or lane.waiting:
+        if queue.is_out_of_range or queue.awaits_approval:
             return Stall(partition, "unreadable", f"its topic is in doubt: {self._on_control(now)}")
-        if now - self._pump.backlog_at < _RECENT:
+        if not queue.is_open:
+            return self._of_commits(partition, now)
+        if now - self._fetch.backlog_at < _RECENT:
             return self._of_full_channel(partition, now)
         return self._of_fetching(partition, now)
 
-    def _of_application(self, partition: Partition, lane: PartitionQueue[Any]) -> Stall | None:
-        offset, error = self._channel.progress([lane])[lane], self._control.committer.error
-        if lane.retried_for and lane.taken:
-            detail = f"the handler keeps failing with {lane.retried_for} on the batch at {offset}"
+    def _of_application(self, queue: PartitionQueue[R]) -> Stall | None:
+        partition, offset, in_hand = queue.partition, queue.position, queue.has_batch_in_hand
+        if in_hand and queue.retried_for:
+            detail = f"the handler keeps failing with {queue.retried_for} on the batch at {offset}"
             return Stall(partition, "retry", detail)
-        if lane.taken:
+        if in_hand:
             detail = f"the application has not finished the batch at offset {offset}"
             return Stall(partition, "handler", detail, restart_may_help=True)
-        if not (lane.has_batch_ready or lane.gated_at is not None):
+        if not queue.has_records_ready and queue.gated_at is None:
             return None
-        if error:
+        if error := self._control.claims.error:
             return Stall(partition, "application", f"the worker has failed: {error}")
         if self._application_moves:
             return Stall(partition, "backpressure", "the application is busy with other batches")
@@ -138,45 +134,49 @@ class StallWatch(Generic[R]):
     def _of_full_channel(self, partition: Partition, now: float) -> Stall:
         if self._application_moves:
             return Stall(partition, "backpressure", "other partitions' records come first")
-        if self._channel.outbox():
+        if self._channel.pending_outputs():
             return self._of_commits(partition, now)
         return Stall(partition, "application", "unfinished batches fill the channel")
 
     def _of_fetching(self, partition: Partition, now: float) -> Stall:
-        pump = self._pump
-        error = pump.reader.why_unassigned(partition) or self._connection.reader.last_error()
-        if now - pump.step_began >= _RECENT:
+        fetch = self._fetch
+        error = fetch.reader.why_unassigned(partition) or self._connection.reader.last_error()
+        if now - fetch.step_began >= _RECENT:
             error = "a call to the source's reader does not return"
         detail = error or "the link may be slow, or the log damaged"
         # While other partitions flow, a restart would cost them more than it could gain.
-        is_silent = now - pump.arrived_at >= _RECENT
+        is_silent = now - fetch.arrived_at >= _RECENT
         return Stall(partition, "fetch", f"its records do not arrive: {detail}", 0, is_silent)
 
     def _of_commits(self, partition: Partition, now: float) -> Stall:
         control = self._control
         if control.outage:
-            only_commits_fail = not control.discovering.backoff.failure
+            only_commits_fail = not control.discovery.discovering.backoff.failure
             return Stall(partition, "disconnected", str(control.outage), 0, only_commits_fail)
-        refusal = control.committer.refusals.get(partition)
-        failure = control.committing.backoff.failure
-        why = refusal or failure or (control.committer.backlog and "outputs are written slowly")
+        refusal = control.commits.committer.refusals.get(partition)
+        failure = control.commits.committing.backoff.failure
+        why = (
+            refusal
+            or failure
+            or (control.commits.committer.backlog and "outputs are written slowly")
+        )
         detail = f"finished records are not committed: {why or self._on_control(now)}"
         return Stall(partition, "commit", detail)
 
-    def _of_start(self, partition: Partition, now: float) -> Stall:
-        control = self._control
+    def _of_start(self, owned: OwnedPartition[R], now: float) -> Stall:
+        control, partition = self._control, owned.partition
         if control.outage:
             return Stall(partition, "disconnected", str(control.outage))
-        why = control.scout.why_unreadable(partition.topic)
-        if not why and control.assignment.is_unanswered(partition):
+        why = control.discovery.why_unreadable(partition.topic)
+        if not why and owned.unanswered:
             why = self._connection.offsets.why_unanswered(partition)
         detail = f"its start offset is not known yet: {why or self._on_control(now)}"
         return Stall(partition, "start", detail)
 
     def _on_control(self, now: float) -> str:
-        if self._control.committer.error:
-            return f"the worker has failed: {self._control.committer.error}"
-        if now - self._control.schedule.chore_began >= _RECENT:
+        if self._control.claims.error:
+            return f"the worker has failed: {self._control.claims.error}"
+        if now - self._control.context.scheduler.busy_since >= _RECENT:
             return "a call to the source, or to your Start.offsets function, does not return"
         return "the source gives no clear answer"
 
@@ -188,10 +188,18 @@ class StallWatch(Generic[R]):
         for stall in self.stalls:
             partition, cause = stall.partition, stall.cause
             key = cause if cause in _OF_ALL_PARTITIONS else (cause, partition)
-            is_told = cause == "disconnected" or self._control.scout.why_unreadable(partition.topic)
+            is_told = cause == "disconnected" or self._control.discovery.why_unreadable(
+                partition.topic
+            )
             if not is_told and key not in told_before:
                 self._told[key] = now
                 news[cause].append(stall)
         for cause, stalls in news.items():
             partitions = tuple(stall.partition for stall in stalls)
-            self._control.assignment.report(PartitionsStalled(partitions, cause, stalls[0].detail))
+            self._channel.events.report(PartitionsStalled(partitions, cause, stalls[0].detail))
+
+
+def _has_records(queue: PartitionQueue[R]) -> bool:
+    """Whether any is known to wait, in the channel or at the source."""
+    is_behind = queue.buffer.end < (queue.reported_end or 0)
+    return is_behind or queue.awaits_approval or bool(queue.unreadable) or not queue.is_drained

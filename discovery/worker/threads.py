@@ -1,6 +1,7 @@
 """The threads that drive an engine, from open to close."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -11,6 +12,7 @@ import tenacity
 
 from discovery.model.errors import (
     CommitError,
+    ConfigError,
     FencedError,
     SourceError,
     TransientError,
@@ -18,6 +20,7 @@ from discovery.model.errors import (
 )
 from discovery.model.partition import name_some
 from discovery.model.record import R
+from discovery.runtime.scheduler import run_to_end
 from discovery.runtime.waiting import RETRY, Notifier, in_background
 from discovery.worker.engine import Engine
 from discovery.worker.stalls import CHECK_INTERVAL
@@ -25,38 +28,42 @@ from discovery.worker.stalls import CHECK_INTERVAL
 log = logging.getLogger("discovery")
 
 _READ_SLICE = 0.02  # The client cannot be woken, so this is how late the reader sees a change.
+_STARVED_AFTER = 0.1
 
 
 class Threads(Generic[R]):
-    """Daemon threads own every call to the source, so the caller can always walk away."""
+    """Daemon threads make every call to the source, so the caller can always walk away.
+
+    The application's thread makes this and calls `close`. The control thread starts the others.
+    """
 
     def __init__(self, engine: Engine[R]) -> None:
         self.opened = False
-        self._engine = engine
+        self._engine, self._context = engine, engine.control.context
         self._deadline: float | None = None
         self._closing = Notifier()
         self._last_failure: Exception | None = None
         self._committed = False
-        self._reader: Future[None] | None = None
+        self._fetch: Future[None] | None = None
         self._control = in_background(self._run_control, "control")
 
     def close(self, timeout: float) -> None:
         """Commit, release the claims and disconnect, giving up after `timeout` seconds."""
-        engine = self._engine
+        engine, control = self._engine, self._engine.control
         self._deadline = time.monotonic() + timeout
         self._closing.notify()
-        engine.control.schedule.notifier.notify()
+        self._context.scheduler.notifier.notify()
         engine.connection.discoverer.wakeup()
-        if engine.hinting:
-            engine.hinting.close(timeout)
-        wait([self._control, *filter(None, [self._reader])], self._deadline - time.monotonic())
+        if control.hints:
+            control.hints.close(timeout)
+        wait([self._control, *filter(None, [self._fetch])], self._deadline - time.monotonic())
         if self._control.done():
             self._control.result()
         if not self.opened or self._committed:
             return
-        fenced = engine.control.committer.fenced
+        fenced = control.claims.fenced
         cause = fenced or self._last_failure or f"the source did not answer within {timeout:g} s"
-        if (unsaved := engine.control.committer.unsaved()) or engine.channel.outbox():
+        if (unsaved := control.commits.committer.unsaved()) or engine.channel.pending_outputs():
             raise (FencedError if fenced else CommitError)(
                 f"closed without committing {name_some(unsaved) or 'what was sent'}, "
                 f"so finished records will be read again: {cause}"
@@ -65,62 +72,75 @@ class Threads(Generic[R]):
             log.warning("closed without releasing the claims, which will time out: %s", cause)
 
     def _run_control(self) -> None:
-        engine, control = self._engine, self._engine.control
+        context, connection = self._context, self._engine.connection
+        in_background(context.lookups.serve, "lookup")
+        if context.config.start.function:
+            in_background(context.callbacks.serve, "callback")
         try:
             self._guarded(self._serve)
             self._closing.wait_for(self._is_closing)
-            if self.opened and not control.committer.fenced:
+            if self.opened and not self._engine.control.claims.fenced:
                 try:
                     self._retrying(self._time_is_up)(self._commit_for_the_last_time)
                 except (TransientError, SourceError) as error:
                     self._last_failure = error  # `close` knows whether anything was at stake.
         finally:
-            if engine.connection.store:
-                engine.connection.store.close()
-            engine.connection.discoverer.close()
+            context.callbacks.stop()
+            if connection.store:
+                connection.store.close()
+            try:
+                run_to_end(self._disconnect())
+            finally:
+                context.lookups.stop()
+
+    async def _disconnect(self) -> None:
+        await self._context.lookups.call(self._engine.connection.discoverer.close)
 
     def _serve(self) -> None:
         engine, control = self._engine, self._engine.control
+        timeout = engine.config.tuning.open_timeout
         retrying = self._retrying(
-            tenacity.stop_any(
-                tenacity.stop_after_delay(engine.plan.tuning.open_timeout),
-                lambda _: self._is_closing(),  # type: ignore[arg-type]
-            )
+            lambda state: self._is_closing() or (state.seconds_since_start or 0) >= timeout
         )
-        if engine.hinting:
-            engine.hinting.open()
         try:
-            control.open(retrying)
+            control.open(lambda step: retrying(lambda: run_to_end(step())))
         except TransientError as error:
             raise SourceError(f"cannot open the worker: {error}") from None
-        self._reader = in_background(self._run_reader, "reader")
-        in_background(partial(self._guarded, self._watch_for_stalls), "stalls")
+        self._fetch = in_background(self._run_fetch, "fetch")
+        in_background(partial(self._guarded, self._run_watchdog), "watchdog")
         self.opened = True
-        engine.channel.notifier.notify()
+        engine.notifier.notify()
         while not self._is_closing():
             control.step()
-            control.schedule.rest(until=self._is_closing)
+            self._context.scheduler.rest(until=self._is_closing)
 
-    def _run_reader(self) -> None:
-        def read() -> None:
-            step = self._engine.pump.step
+    def _run_fetch(self) -> None:
+        def fetch() -> None:
+            step = self._engine.fetch.step
             while self._deadline is None:
                 step(_READ_SLICE)
 
         try:
-            self._guarded(lambda: self._retrying(lambda _: self._is_closing())(read))
+            self._guarded(lambda: self._retrying(lambda _: self._is_closing())(fetch))
         finally:
             self._engine.connection.reader.close()
 
-    def _watch_for_stalls(self) -> None:
-        while not self._closing.wait_for(self._is_closing, CHECK_INTERVAL):
-            self._engine.stall_watch.check()
+    def _run_watchdog(self) -> None:
+        engine = self._engine
+        while True:
+            due = time.monotonic() + CHECK_INTERVAL
+            if self._closing.wait_for(self._is_closing, CHECK_INTERVAL):
+                return
+            engine.is_starved = time.monotonic() - due > _STARVED_AFTER
+            engine.notifier.notify()
+            engine.watchdog.check()
 
     def _commit_for_the_last_time(self) -> None:
+        commit = self._engine.control.commits.commit_for_the_last_time
         try:
-            self._engine.control.commit_for_the_last_time()
+            run_to_end(commit())
         except WakeupError:  # Left over from `close`, which found no round to end.
-            self._engine.control.commit_for_the_last_time()
+            run_to_end(commit())
         self._committed = True
 
     def _guarded(self, loop: Callable[[], None]) -> None:
@@ -143,3 +163,18 @@ class Threads(Generic[R]):
 
     def _time_is_up(self, _: tenacity.RetryCallState) -> bool:
         return time.monotonic() >= (self._deadline or 0)
+
+
+def require_native_threads() -> None:
+    """A source's blocking call would freeze every green thread, and their queues lose wake-ups."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and any(map(gevent.is_module_patched, ("threading", "queue"))):
+        library, call = "gevent", "gevent.monkey.patch_all(thread=False, queue=False)"
+    elif eventlet and eventlet.is_monkey_patched("thread"):
+        library, call = "eventlet", "eventlet.monkey_patch(thread=False)"
+    else:
+        return
+    raise ConfigError(
+        f"a worker needs real threads and queues, and would hang with those of {library}: "
+        f"call {call} instead, or run the worker in a process of its own"
+    )

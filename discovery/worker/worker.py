@@ -22,13 +22,11 @@ from discovery.model.tuning import Tuning
 from discovery.monitoring.monitor import Monitor
 from discovery.monitoring.options import Monitoring
 from discovery.source import Source
-from discovery.worker.config import WorkerConfig
-from discovery.worker.control.out_of_range import OnDataLoss
+from discovery.worker.config import OnDataLoss, WorkerConfig
 from discovery.worker.delivery.iterators import Iterators
 from discovery.worker.delivery.thread_runner import ThreadRunner
 from discovery.worker.engine import Engine
-from discovery.worker.green_threads import require_native_threads
-from discovery.worker.threads import Threads
+from discovery.worker.threads import Threads, require_native_threads
 
 log = logging.getLogger("discovery")
 
@@ -58,14 +56,14 @@ class Worker(Generic[R]):
         monitoring: Monitoring = Monitoring(),
         tuning: Tuning = Tuning(),
     ) -> None:
-        plan = WorkerConfig(
+        config = WorkerConfig(
             source, topics, shard, rule, start, end, on_data_loss, discovery_interval, tuning
         )
-        self._engine = Engine(plan, on_event, hints=hints)
+        self._engine = Engine(config, on_event, hints=hints)
         self._monitor = Monitor(monitoring, self.status)
         self._threads: Threads[R] | None = None
         self._closed = False
-        self._loops = Iterators(self._engine, self._require_open)
+        self._iterators = Iterators(self._engine, self._require_open)
 
     def open(self) -> None:
         """Connect, and return once the start positions are fixed. A worker opens only once."""
@@ -89,7 +87,7 @@ class Worker(Generic[R]):
         raised. The worker is closed either way.
         """
         engine, was_closed, self._closed = self._engine, self._closed, True
-        if was_closed or self._threads is None or engine.fork_guard.forked:
+        if was_closed or self._threads is None or engine.channel.fork_guard.forked:
             return
         engine.stop()
         try:
@@ -110,7 +108,7 @@ class Worker(Generic[R]):
             self.close()
         else:
             if not (self._engine.failure or self._engine.run_error):
-                self._engine.note_error(error, self._loops.in_hand)
+                self._engine.note_error(error, self._iterators.in_hand)
             self._close_quietly()
 
     async def __aenter__(self) -> Self:
@@ -132,14 +130,14 @@ class Worker(Generic[R]):
 
     def __iter__(self) -> Iterator[Batch[R]]:
         """Asking for the next batch finishes this one. After a `break`, it comes again."""
-        return self._loops.iterate()
+        return self._iterators.iterate()
 
     def __aiter__(self) -> AsyncIterator[Batch[R]]:
-        return self._loops.iterate_async()
+        return self._iterators.iterate_async()
 
     def poll(self, timeout: float | None = None) -> Batch[R] | None:
         """The next batch, which you must `ack` or `rollback`; None on timeout or once `stopped`."""
-        return self._loops.poll(timeout)
+        return self._iterators.poll(timeout)
 
     def run(
         self,
@@ -155,9 +153,12 @@ class Worker(Generic[R]):
         `dead_letter_topic` the batch is instead tried record by record, and those that fail go
         there. On the main thread, SIGTERM and Ctrl-C stop it cleanly.
         """
-        self._loops.begin()
-        with self._engine.running():
-            ThreadRunner(self._engine, handler, threads, retry, dead_letter_topic).run()
+        receipts = self._iterators.begin()
+        try:
+            ThreadRunner(self._engine, receipts, handler, threads, retry, dead_letter_topic).run()
+        except BaseException as error:
+            self._engine.note_end_of_run(error)
+            raise
 
     async def run_async(
         self,
@@ -170,22 +171,26 @@ class Worker(Generic[R]):
         """Like `run`, for an async handler. Cancelling it loses nothing."""
         from discovery.worker.delivery.async_runner import AsyncRunner
 
-        self._loops.begin()
-        with self._engine.running():
-            await AsyncRunner(self._engine, handler, concurrency, retry, dead_letter_topic).run()
+        receipts = self._iterators.begin()
+        try:
+            await AsyncRunner(
+                self._engine, receipts, handler, concurrency, retry, dead_letter_topic
+            ).run()
+        except BaseException as error:
+            self._engine.note_end_of_run(error)
+            raise
 
     def commit(self, timeout: float = 10) -> None:
         """Store the progress of the batches finished so far, now, or raise `CommitError`."""
         self._require_open()
-        engine = self._engine
-        request = engine.control.request_commit()
-        request.add_done_callback(lambda _: engine.channel.notifier.notify())
-        engine.wait_for(lambda: request.done() or self._closed, timeout)
-        if not request.done():
+        request = self._engine.control.commits.request()
+        self._engine.wait_for(lambda: request.is_done or self._closed, timeout)
+        if not request.is_done:
             raise CommitError(
                 f"the commit was not confirmed within {timeout:g} s; the worker keeps trying"
             )
-        request.result()
+        if request.error:
+            raise request.error
 
     async def commit_async(self, timeout: float = 10) -> None:
         from discovery.worker.delivery.async_runner import off_the_loop
@@ -195,17 +200,16 @@ class Worker(Generic[R]):
     def assignment(self) -> list[Partition]:
         """The partitions being read, sorted."""
         self._check_process()
-        holdings, _, _ = self._engine.control.assignment.snapshot()
-        return [holding.lane.partition for holding in holdings]
+        return [owned.partition for owned in self._engine.assignment.snapshot()[0]]
 
     def pause(self, *targets: Partition | str) -> None:
         """Hand out nothing more of these partitions or topics, known yet or not, until `resume`."""
         self._check_process()
-        self._engine.control.assignment.set_paused(targets, True)
+        self._engine.channel.set_paused(targets, True)
 
     def resume(self, *targets: Partition | str) -> None:
         self._check_process()
-        self._engine.control.assignment.set_paused(targets, False)
+        self._engine.channel.set_paused(targets, False)
 
     def status(self) -> Status:
         """A snapshot from memory; it never waits for the source."""
@@ -245,11 +249,11 @@ class Worker(Generic[R]):
             raise ClosedError("the worker is closed: make a new one")
         if self._threads is None:
             raise ClosedError("the worker is not open: call open(), or use it in a with block")
-        self._engine.fork_guard.check()
+        self._engine.channel.fork_guard.check()
 
     def _check_process(self) -> None:
         if self._threads:  # Until it is opened, any process may have it.
-            self._engine.fork_guard.check()
+            self._engine.channel.fork_guard.check()
 
     def _close_quietly(self, timeout: float = 10) -> None:
         """Close without hiding the exception that is already on its way."""

@@ -117,13 +117,13 @@ class Fleet(RuleBasedStateMachine):
     @rule(number=numbers, what=topics | partitions, paused=st.booleans())
     def pause(self, number, what, paused):
         if worker := self.worker(number):
-            worker.engine.control.assignment.set_paused([what], paused)
+            worker.pause([what], paused)
 
     @precondition(lambda self: self.mode != "own offsets")
     @rule(partition=partitions, number=numbers)
     def reset(self, partition, number):
         log, commit = self.cluster.find(partition.topic, partition.id), self.commits.get(partition)
-        holders = [w.engine.instance for w in self.workers if partition in w.held]
+        holders = [w.engine.control.claims.me.instance for w in self.workers if partition in w.held]
         # Beside a second worker that has yet to stop, a reset can be overwritten.
         if log and commit and commit.claim and holders == [commit.claim.owner.instance]:
             offset, everything = number % (len(log.records) + 1), map(identity, log.records)
@@ -229,7 +229,7 @@ class Fleet(RuleBasedStateMachine):
     @invariant()
     def workers_hold_only_their_own(self):
         for worker in self.workers:
-            shard = worker.engine.plan.shard
+            shard = worker.engine.config.shard
             assert all(self.rule(p.topic, p.id, shard.count) == shard.index for p in worker.held)
 
     @property
@@ -276,12 +276,12 @@ class Fleet(RuleBasedStateMachine):
             return
         results, status = self.results(), worker.engine.status("running")
         for batch in self.acknowledged[worker]:
-            lane, partition = batch.lane, batch.partition
-            is_behind_a_gap = batch.first_offset >= lane.position and self.log_of(partition)
+            queue, partition = batch.queue, batch.partition
+            is_behind_a_gap = batch.first_offset >= queue.position and self.log_of(partition)
             if not (is_behind_a_gap and self.mode == "transactional"):
                 assert set(map(identity, batch)) <= results.keys()
             is_unlisted = self.mode == "transactional" and partition.topic in status.missing
-            if self.log_of(partition) and not (is_behind_a_gap or is_unlisted or lane.retired):
+            if self.log_of(partition) and not (is_behind_a_gap or is_unlisted or not queue.is_open):
                 commit = self.commits.get(partition)
                 if partition.topic not in self.may_repeat and len(self.holders(partition)) <= 1:
                     assert commit and commit.offset >= batch.next_offset
@@ -295,8 +295,10 @@ class Fleet(RuleBasedStateMachine):
             worker.step()
             # A store of one's own needs each partition's batches one at a time.
             while len(batches) < most and (batch := worker.take(self.mode == "own offsets")):
-                assert batch.first_offset <= self.reached.setdefault(batch.lane, batch.first_offset)
-                self.reached[batch.lane] = max(self.reached[batch.lane], batch.next_offset)
+                assert batch.first_offset <= self.reached.setdefault(
+                    batch.queue, batch.first_offset
+                )
+                self.reached[batch.queue] = max(self.reached[batch.queue], batch.next_offset)
                 batches.append(batch)
         except FencedError:
             self.workers = [other for other in self.workers if other is not worker]
@@ -319,11 +321,11 @@ class Fleet(RuleBasedStateMachine):
             if not condition():
                 raise Abandoned
 
-        attempts = RetryPolicy(worker.engine, handler, wait, None, "dead")
+        policy = RetryPolicy(worker.engine, handler, wait, None, "dead")
         before = worker.engine.channel.status().take_successes
         with suppress(StopIteration):
-            attempts.settle(batch).send(None)
-        assert not attempts.errors
+            policy.settle(batch).send(None)
+        assert not policy.errors
         if worker.engine.channel.status().take_successes > before:
             self.finished.update(map(identity, batch))
             self.acknowledged[worker].append(batch)
@@ -338,7 +340,7 @@ class Fleet(RuleBasedStateMachine):
         for _, batch in self.in_hand:
             batch.rollback()
         for worker in self.workers:
-            worker.engine.control.assignment.set_paused([*"ab"], False)
+            worker.pause([*"ab"], False)
         logs = [log for topic in "ab" for log in self.cluster.topics.get(topic, ())]
         self.calm_down()
         owners = Counter(partition for worker in self.workers for partition in worker.held)
@@ -346,8 +348,10 @@ class Fleet(RuleBasedStateMachine):
 
         # The supervisor's part: end the workers of another size, and start the missing indexes.
         for _ in range(2):
-            self.workers = [w for w in self.workers if w.engine.plan.shard.count == self.size]
-            for index in set(range(self.size)) - {w.engine.plan.shard.index for w in self.workers}:
+            self.workers = [w for w in self.workers if w.engine.config.shard.count == self.size]
+            for index in set(range(self.size)) - {
+                w.engine.config.shard.index for w in self.workers
+            }:
                 self.launch(index)
             self.calm_down()
         owners = Counter(partition for worker in self.workers for partition in worker.held)

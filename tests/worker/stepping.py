@@ -1,5 +1,6 @@
 """A worker with no threads, whose loops a test steps on a fake clock."""
 
+from contextlib import suppress
 from itertools import count
 
 from discovery import Shard, Start, Topics, Tuning, ownership
@@ -8,6 +9,25 @@ from discovery.worker.config import WorkerConfig
 from discovery.worker.engine import Engine
 
 _instances = count()
+
+
+def run_inline(task):
+    """Run a task to its end, with its slow calls on this thread."""
+    steps = task()
+    with suppress(StopIteration):
+        while True:
+            steps.send(None).run()
+
+
+def step_control(engine):
+    """Run the tasks that are due, and the calls that they wait for, until none is left."""
+    context = engine.control.context
+    queues = context.lookups.queued, context.callbacks.queued
+    engine.control.step()
+    while calls := [queue.get() for queue in queues for _ in range(queue.qsize())]:
+        for call in calls:
+            call()
+        engine.control.step()
 
 
 class Stepped:
@@ -31,17 +51,27 @@ class Stepped:
             clock=clock,
             wall_clock=clock,
         )
-        self.engine.control.open(patiently=lambda step: step())
+        self.engine.control.open(run_inline)
+        self.lookups_hang = False
 
     def step(self):
-        self.engine.control.step()
-        self.engine.pump.step(0)
-        self.engine.stall_watch.check()
+        self.step_control()
+        self.engine.fetch.step(0)
+        self.engine.watchdog.check()
+
+    def step_control(self):
+        if self.lookups_hang:
+            self.engine.control.step()
+        else:
+            step_control(self.engine)
+
+    def pause(self, targets, paused=True):
+        self.engine.channel.set_paused(targets, paused)
 
     def take(self, exclusive=False):
         """The next batch that can be had without time passing."""
         for _ in range(4):
-            if batch := self.engine.take(exclusive=exclusive):
+            if batch := self.engine.take([], exclusive=exclusive):
                 return batch
             self.step()
         return None
@@ -58,20 +88,22 @@ class Stepped:
             self.clock.advance(0.25)
 
     def commit(self):
-        request = self.engine.control.request_commit()
+        request = self.engine.control.commits.request()
         for _ in range(100):
             self.step()
-            if request.done():
-                break
+            if request.error:
+                raise request.error
+            if request.is_done:
+                return
             self.clock.advance(0.25)
-        request.result(timeout=0)
+        raise TimeoutError
 
     def close(self):
-        self.engine.control.commit_for_the_last_time()
+        run_inline(self.engine.control.commits.commit_for_the_last_time)
 
     def saw(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
 
     @property
     def held(self):
-        return set(self.engine.control.assignment.held)
+        return {owned.partition for owned in self.engine.assignment.snapshot()[0]}

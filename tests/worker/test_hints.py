@@ -28,6 +28,7 @@ from discovery.worker.config import WorkerConfig
 from discovery.worker.engine import Engine
 from tests.hints.listeners import Recorder, dead_peer, send
 from tests.support import FakeClock, wait_until
+from tests.worker.stepping import run_inline, step_control
 
 TENANTS = Topics.matching("tenant-.*")
 ALONE = Shard(0, 1)
@@ -98,9 +99,8 @@ def stepped(cluster, stack, monkeypatch):
         rest = ownership.modulo, Start.earliest(), None, "fail", 1.0, Tuning()
         plan = WorkerConfig(source, TENANTS, shard, *rest)
         engine = Engine(plan, hints=Hints(**hints), clock=clock, wall_clock=clock)
-        stack.callback(engine.hinting.close, 30)
-        engine.hinting.open()
-        engine.control.open(patiently=lambda step: step())
+        stack.callback(engine.control.hints.close, 30)
+        engine.control.open(run_inline)
         return engine
 
     return make
@@ -110,7 +110,7 @@ def run_for(seconds, clock, engines):
     for _ in range(round(seconds * 100)):
         clock.advance(0.01)
         for engine in engines:
-            engine.control.step()
+            step_control(engine)
 
 
 def port_of(worker):
@@ -241,7 +241,7 @@ def test_four_workers_poll_a_quarter_of_the_interval_apart_whenever_they_started
     run_for(3, clock, engines)
     since = clock()
     run_for(20, clock, engines)
-    polls = sorted(t for engine in engines for t in engine.plan.source.listings if t > since)
+    polls = sorted(t for engine in engines for t in engine.config.source.listings if t > since)
     assert len(polls) == 80
     assert all(abs(polls[n + 1] - polls[n] - 0.25) < 0.011 for n in range(79))
 
@@ -263,7 +263,7 @@ def test_in_a_fleet_of_1000_a_worker_reads_seven_claims_and_sends_seven_messages
     run_for(2, clock, [engine])
     wait_until(lambda: all(mate.names == ["tenant-wide"] for mate in mates.values()))
     assert stranger.names == []
-    reads = Counter(p.id for p in engine.plan.source.claims_read if p.id % 1000 != 3)
+    reads = Counter(p.id for p in engine.config.source.claims_read if p.id % 1000 != 3)
     assert reads == dict.fromkeys(mates, 5)
 
 

@@ -31,10 +31,10 @@ def test_the_guarantees_hold(mode):
     run_state_machine_as_test(fleet_in(mode), settings=RUN)
 
 
-def drop_without_rewinding(channel, lane, rewind=Channel.rewind):
-    offset = lane.next_offset
-    rewind(channel, lane)
-    lane.next_offset = offset
+def drop_without_rewinding(channel, queue, rewind=Channel.rewind):
+    offset = queue.next_offset
+    rewind(channel, queue)
+    queue.next_offset = offset
 
 
 def ready_unless_missing(self, store, outbox, positions):

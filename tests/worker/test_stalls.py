@@ -185,7 +185,7 @@ def test_what_was_asked_for_or_still_moves_is_no_stall(cluster, worker, case):
     cluster.produce("a", ["x"] * 100)
     seldom = {"commit_interval": 60, "heartbeat_interval": 60} if case == "seldom committed" else {}
     reader = worker(tuning=Tuning(batch_size=1, **seldom))
-    reader.engine.control.assignment.set_paused(["a"], case == "paused")
+    reader.pause(["a"], case == "paused")
     if case == "idle":
         reader.read()
     for _ in range(20):
@@ -204,7 +204,7 @@ def test_a_thousand_partitions_behind_a_busy_application_make_one_event(cluster,
     reader = worker()
     reader.take().ack()
     for _ in range(1000):
-        reader.engine.pump.step(0)
+        reader.engine.fetch.step(0)
     for _ in range(60):
         reader.take().ack()
         idle(reader, 1)
@@ -224,7 +224,7 @@ class TestConnectorErrors:
         reader = worker(source=Patched(cluster, **{f"reader__{method}": once}))
         values = reader.read(1)
         for paused in (True, False):
-            reader.engine.control.assignment.set_paused(["a"], paused)
+            reader.pause(["a"], paused)
             cluster.produce("a", [str(paused)])
             values += reader.read(1)
         assert (values, failures) == ([*"012", "True", "False"], [])

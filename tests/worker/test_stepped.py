@@ -1,4 +1,4 @@
-"""StartOffsets, topic life cycle and claims, on the in-memory source with stepped time."""
+"""Starts, topic life cycle and claims, on the in-memory source with stepped time."""
 
 import gc
 import time
@@ -152,7 +152,7 @@ class TestLifeCycle:
     def test_a_deletion_follows_the_fetched_records_and_names_the_unread(self, cluster, worker):
         reader = worker()
         held = reader.take()
-        reader.engine.control.assignment.set_paused([A1], True)
+        reader.pause([A1], True)
         cluster.produce("a", [*"xy"], 1)
         reader.read(6)
         cluster.delete_topic("a")
@@ -160,7 +160,7 @@ class TestLifeCycle:
         for _ in range(20):
             reader.clock.advance(1)
             reader.step()
-        assert list(reader.engine.take()) == list(held)
+        assert list(reader.engine.take([])) == list(held)
         assert not reader.saw(TopicDeleted)
         reader.read()
         assert reader.saw(TopicDeleted) == [TopicDeleted("a", ((A1, range(2)),))]
@@ -256,9 +256,9 @@ class TestBoundedReads:
         reader = worker(end=End.latest(), tuning=SINGLY)
         reader.take().ack()
         reader.step()
-        reader.engine.control.assignment.set_paused(["a"], True)
+        reader.pause(["a"], True)
         assert reader.read(2) == []
-        reader.engine.control.assignment.set_paused(["a"], False)
+        reader.pause(["a"], False)
         assert reader.read(2) == ["1", "2"]
         assert reader.engine.stopped
 
@@ -343,7 +343,7 @@ def test_a_backlog_behind_a_stuck_application_gives_way_to_a_fresh_record(cluste
     for _ in range(10):
         reader.clock.advance(0.1)
         reader.step()
-    fresh = reader.engine.take(exclusive=True)
+    fresh = reader.engine.take([], exclusive=True)
     assert fresh.partition == A1
     stuck.rollback()
     assert reader.read(1) == [*"012"] + ["backlog"] * 1000
@@ -380,13 +380,15 @@ def reachable_partitions(root):
     return len(partitions)
 
 
-def test_a_backlog_that_is_shed_and_at_once_worked_down_has_no_gap(cluster, worker):
+def test_a_backlog_that_is_paused_for_backpressure_and_at_once_worked_down_has_no_gap(
+    cluster, worker
+):
     values = [*"012", *map(str, range(3, 200))]
     cluster.produce("a", values[3:])
     reader = worker(tuning=Tuning(batch_size=10, channel_records=40))
     reader.take().rollback()
-    lane = reader.engine.control.assignment.held[A0].lane
-    while not lane.shed:
+    queue = reader.engine.assignment.owned[A0].queue
+    while not queue.paused_for:
         reader.clock.advance(0.1)
         reader.step()
     assert reader.read(1) == values
@@ -399,7 +401,7 @@ class TestBatchesInHand:
         self, cluster, worker, change, values, pause_first
     ):
         reader = worker()
-        batch, pause = reader.take(), partial(reader.engine.control.assignment.set_paused, [A0])
+        batch, pause = reader.take(), partial(reader.pause, [A0])
         pause(pause_first)
         if change == "recreate":
             cluster.recreate_topic("a")
@@ -408,7 +410,7 @@ class TestBatchesInHand:
             cluster.commits["g"][A0] = Commit(2)
         for _ in range(6):
             reader.clock.advance(1)
-            reader.engine.control.step()
+            reader.step_control()
         pause(True)
         batch.rollback()
         assert reader.read(2) == []
@@ -460,11 +462,11 @@ class TestBatchesInHand:
         for _ in range(20):
             reader.clock.advance(1)
             reader.step()
-        reader.engine.control.assignment.set_paused(["a"], True)
+        reader.pause(["a"], True)
         cluster.create_topic("b")
         cluster.produce("b", ["b"] * 200)
         assert reader.read(3) == ["b"] * 200
-        reader.engine.control.assignment.set_paused(["a"], False)
+        reader.pause(["a"], False)
         assert len(reader.read()) == 100
 
     def test_a_topic_that_returns_waits_for_its_earlier_batches(self, cluster, worker):
@@ -511,7 +513,7 @@ def test_rounds_stretch_with_the_cost_of_listing(cluster, worker):
 
     reader = worker(source=Costly(cluster, "g"))
     reader.read(25)
-    assert (reader.engine.control.counters.rounds - 2) * 0.05 <= 0.02 * 25
+    assert (reader.engine.control.context.counters.rounds - 2) * 0.05 <= 0.02 * 25
 
 
 def test_idle_handlers_get_the_partitions_that_wait_behind_a_long_run(cluster, worker):
@@ -522,9 +524,9 @@ def test_idle_handlers_get_the_partitions_that_wait_behind_a_long_run(cluster, w
         reader.step()
     cluster.produce("a", ["y"] * 1000, 1)
     reader.clock.advance(1)
-    reader.engine.control.step()
-    assert reader.engine.take(exclusive=True) is None
-    reader.engine.pump._full_since = None  # So that only the idle handler can be the reason.
+    reader.step_control()
+    assert reader.engine.take([], exclusive=True) is None
+    reader.engine.fetch._full_since = None  # So that only the idle handler can be the reason.
     for _ in range(3):
         reader.step()
-    assert reader.engine.take(exclusive=True).partition == A1
+    assert reader.engine.take([], exclusive=True).partition == A1

@@ -283,7 +283,7 @@ class TestTopicIds:
         cluster.hidden.add("a")
         cluster.produce("a", map(str, range(100)))
         for _ in range(10):
-            reader.engine.pump.step(0)
+            reader.engine.fetch.step(0)
         cluster.produce("b", ["b"] * 100)
         assert reader.read(5) == ["b"] * 100
         cluster.hidden.clear()

@@ -1,176 +1,164 @@
-"""The partitions a worker holds, and how each change reaches the channel and the application."""
+"""The partitions that a worker owns, and how each change reaches the channel and the application."""
 
-import logging
-import threading
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Generic
 
-from discovery.channel import Channel, Notice, PartitionQueue
-from discovery.model.claim import Commit
-from discovery.model.errors import ConfigError
-from discovery.model.events import Event, PartitionsAdded
+from discovery.channel import Channel, PartitionQueue, QueuedEvent, QueueState
+from discovery.model.claim import Commit, Owner
+from discovery.model.events import Event, PartitionsAdded, PartitionsRevoked
 from discovery.model.partition import Partition
 from discovery.model.record import R
-
-log = logging.getLogger("discovery")
-
-_LONGEST_ELECTION = 30.0
+from discovery.runtime.waiting import Clock
+from discovery.worker.control.states import CLAIMED, TRANSITIONS, State
 
 
 @dataclass(slots=True, eq=False)
 class OwnedPartition(Generic[R]):
-    """A partition that is being read."""
+    """What the control thread knows of one partition. Other threads only read it."""
 
-    lane: PartitionQueue[R]
-    generation: int
-    stored: Commit | None
+    partition: Partition
+    state: State = State.PENDING
+    since: float = 0.0
+    """When it entered that state."""
+    rival: Owner | None = None
+    """The worker that it waits for."""
+    unanswered: tuple[float, float] | None = None
+    """The first and the last time in a row that its offsets could not be looked up."""
+    queue: PartitionQueue[R] = field(init=False)
+    """This and the following are set once it is claimed."""
+    generation: int = 0
+    stored: Commit | None = None
     """What the store holds, as far as this worker knows."""
-    saved: int
+    saved: int = 0
     """The position that a restart would resume from."""
+    revocation: QueuedEvent | None = None
 
-    @property
-    def unread(self) -> range:
-        return range(self.lane.next_offset, self.lane.known_end or 0)
-
-    @property
-    def awaits_application(self) -> bool:
-        lane = self.lane
-        # A gated lane is not even fetched until the application takes something.
-        gated = lane.gated_at is not None and lane.gated_at < (lane.known_end or lane.end or 0)
-        return not lane.paused and bool(lane.waiting or lane.taken or gated)
+    def note_lookup(self, is_answered: bool, now: float) -> None:
+        self.unanswered = None if is_answered else ((self.unanswered or (now,))[0], now)
 
 
 class Assignment(Generic[R]):
-    """Changed by the control thread alone, except for pauses. Any thread may take `snapshot`."""
+    """Owns each partition's state. Only the control thread changes it; any may call `in_state`."""
 
-    def __init__(self, channel: Channel[R]) -> None:
-        self.held: dict[Partition, OwnedPartition[R]] = {}
-        self.wanted: set[Partition] = set()
-        """This shard's, but not taken yet."""
-        self.missing: set[str] = set()
-        self._unanswered: dict[Partition, tuple[float, float]] = {}  # First and last time.
-        self._channel = channel
-        self._lock = threading.Lock()
-        self._draining: list[
-            PartitionQueue[R]
-        ] = []  # Retired, and still within the reach of a pause.
-        self._paused: dict[str, dict[int | None, bool]] = {}  # None stands for the whole topic.
+    def __init__(self, channel: Channel[R], clock: Clock) -> None:
+        self.owned: dict[Partition, OwnedPartition[R]] = {}
+        self.missing: frozenset[str] = frozenset()
+        """The topics that are expected and not listed."""
+        self._by_state = {state: dict[OwnedPartition[R], None]() for state in State}
+        self._draining: list[PartitionQueue[R]] = []
+        self._channel, self._clock = channel, clock
 
-    def snapshot(self) -> tuple[list[OwnedPartition[R]], list[Partition], list[str]]:
-        with self._lock:
-            holdings, wanted, missing = self.held.copy(), self.wanted.copy(), self.missing.copy()
-        return [holdings[p] for p in sorted(holdings)], sorted(wanted), sorted(missing)
+    def in_state(self, *states: State) -> list[OwnedPartition[R]]:
+        return list(chain.from_iterable(self._by_state[state].copy() for state in states))
 
-    def note_answers(
-        self, asked: Iterable[Partition], answered: Container[Partition], now: float
-    ) -> None:
-        """Keep track of the partitions whose offsets cannot be looked up."""
-        for partition in asked:
-            if partition in answered:
-                self._unanswered.pop(partition, None)
-            else:
-                since, _ = self._unanswered.get(partition, (now, now))
-                self._unanswered[partition] = since, now
+    def snapshot(self) -> tuple[list[OwnedPartition[R]], list[OwnedPartition[R]]]:
+        """The claimed partitions, and those that wait to be, both sorted. From any thread."""
+        claimed, unclaimed = list[OwnedPartition[R]](), list[OwnedPartition[R]]()
+        for owned in sorted(self.owned.copy().values(), key=attrgetter("partition")):
+            if (state := owned.state) is not State.REVOKED:
+                (claimed if state in CLAIMED else unclaimed).append(owned)
+        return claimed, unclaimed
 
-    def is_unanswered(self, partition: Partition) -> bool:
-        return partition in self._unanswered
+    def claimed(self, partition: Partition) -> OwnedPartition[R] | None:
+        owned = self.owned.get(partition)
+        return owned if owned and owned.state in CLAIMED else None
 
-    def draining(self) -> dict[Partition, PartitionQueue[R]]:
-        """For each partition, the earliest retired lane whose batches are not all finished."""
-        return {lane.partition: lane for lane in reversed(self._draining) if not lane.drained}
+    def is_current(self, owned: OwnedPartition[R]) -> bool:
+        """False if it was forgotten while a task waited for a call."""
+        return self.owned.get(owned.partition) is owned
 
-    def unreadable(self, why_unanswered: Callable[[Partition], str]) -> dict[str, str]:
-        """Why, for each topic that the reader is refused or that has long had no leader."""
-        silent = {
-            p.topic: f"{p} has not answered for a while: {why_unanswered(p)}"
-            for p, (since, last) in self._unanswered.items()
-            if last - since >= _LONGEST_ELECTION
-            # That would end a bounded read, which can still be completed.
-            if p not in self.held or self.held[p].lane.end is None
-        }
-        refused = {p.topic: h.lane.unreadable for p, h in self.held.items() if h.lane.unreadable}
-        return silent | refused
+    def draining(self) -> list[PartitionQueue[R]]:
+        """The closed queues whose batches are not all finished, oldest first. From any thread."""
+        return [queue for queue in self._draining if not queue.is_drained]
 
-    def report(
-        self,
-        event: Event,
-        topic: str | None = None,
-        after: Sequence[PartitionQueue[R]] = (),
-        opens: Sequence[PartitionQueue[R]] = (),
-    ) -> None:
-        """Log `event` now, and queue it for the application."""
-        log.log(event.level, "%s", event)
-        self._channel.post(Notice(event, topic, after, opens))
+    def add(self, partition: Partition) -> None:
+        owned = self.owned[partition] = OwnedPartition[R](partition, since=self._clock())
+        self._by_state[owned.state][owned] = None
 
-    def take(self, holdings: Collection[OwnedPartition[R]]) -> None:
-        lanes = sorted((holding.lane for holding in holdings), key=attrgetter("partition"))
-        with self._lock:
-            for holding in holdings:
-                self._install(holding, gated_at=holding.lane.next_offset)
-                self.wanted.discard(holding.lane.partition)
-        for topic, group in groupby(lanes, key=lambda lane: lane.partition.topic):
-            opened = list(group)
-            partitions = tuple(lane.partition for lane in opened)
-            offsets = tuple(lane.next_offset for lane in opened)
-            self.report(PartitionsAdded(partitions, offsets), topic, opens=opened)
+    def move(self, owned: OwnedPartition[R], state: State) -> None:
+        if state is not owned.state:
+            assert state in TRANSITIONS[owned.state], f"{owned.partition}: {owned.state} to {state}"
+            del self._by_state[owned.state][owned]
+            owned.state, owned.since, owned.rival = state, self._clock(), None
+            self._by_state[state][owned] = None
 
-    def drop(self, partitions: Iterable[Partition]) -> dict[Partition, OwnedPartition[R]]:
-        """Let go of partitions that are gone. What was already fetched is still handed out."""
-        dropped = {}
-        with self._lock:
-            for partition in partitions:
-                self.wanted.discard(partition)
-                self._unanswered.pop(partition, None)
-                if holding := self.held.pop(partition, None):
-                    self._retire(holding.lane)
-                    dropped[partition] = holding
-        return dropped
+    def forget(self, partitions: Iterable[Partition]) -> list[PartitionQueue[R]]:
+        """Give the queues of those that were claimed. What they have buffered is still handed out."""
+        queues = []
+        for owned in filter(None, [self.owned.pop(partition, None) for partition in partitions]):
+            del self._by_state[owned.state][owned]
+            if owned.state in CLAIMED:
+                queues.append(owned.queue)
+        self._close(queues, QueueState.DRAINING)
+        return queues
 
-    def seek(self, holding: OwnedPartition[R], offset: int, event: Event, *, drain: bool) -> None:
+    def start_reading(self, partitions: Collection[OwnedPartition[R]]) -> None:
+        """Their queues open once the application has had the event."""
+        for topic, group in _by_topic(partitions):
+            for owned in group:
+                self.move(owned, State.READING)
+            event = PartitionsAdded(_partitions_of(group), tuple(owned.saved for owned in group))
+            self._channel.events.report(event, topic, opens=[owned.queue for owned in group])
+
+    def seek(self, owned: OwnedPartition[R], offset: int, event: Event, *, drain: bool) -> None:
         """Go on from `offset` once the application has had `event`.
 
         With `drain`, what was fetched comes first, and the commit stays put until then.
         """
-        old = holding.lane
-        with self._lock:
-            # A reset also gives up the batches from before a gap or a recreation.
-            earlier = [] if drain else [e for e in self._draining if e.partition == old.partition]
-            for lane in (*earlier, old):
-                self._retire(lane, drop=not drain)
-            holding.lane = PartitionQueue(old.partition, offset, old.end)
-            holding.lane.previous = old if drain and not old.drained else None
-            holding.lane.known_end, holding.lane.high_watermark = old.known_end, old.high_watermark
-            self._install(holding, self._channel.progress([old])[old] if drain else offset)
-        self.report(event, old.partition.topic, after=[old], opens=[holding.lane])
+        old, queue = (
+            owned.queue,
+            PartitionQueue(self._channel, owned.partition, offset, owned.queue.end),
+        )
+        queue.log_end = old.log_end
+        if drain:
+            self._close([old], QueueState.DRAINING)
+            queue.gated_at, queue.previous = old.position, None if old.is_drained else old
+        else:  # A reset also gives up the batches from before a gap or a recreation.
+            self._close([*self._earlier_queues([owned]), old], QueueState.DISCARDED)
+        owned.queue = queue
+        self.move(owned, State.READING)
+        self._channel.events.report(event, owned.partition.topic, after=[old], opens=[queue])
 
-    def set_paused(self, targets: Collection[Partition | str], paused: bool) -> None:
-        """Pause or resume partitions, or whole topics with the partitions they may yet get."""
-        for target in targets:
-            if not isinstance(target, Partition | str):
-                raise ConfigError(f"pause and resume take partitions and topics, not {target!r}")
-        with self._lock:
-            for target in targets:
-                if isinstance(target, str):
-                    self._paused[target] = {None: paused}
-                else:
-                    self._paused.setdefault(target.topic, {})[target.id] = paused
-            self._paused = {t: ids for t, ids in self._paused.items() if any(ids.values())}
-            for lane in (*(holding.lane for holding in self.held.values()), *self._draining):
-                if lane.paused != self._is_paused(lane.partition):
-                    self._channel.set_paused(lane, not lane.paused)
+    def begin_release(self, partitions: Collection[OwnedPartition[R]]) -> None:
+        self._close([owned.queue for owned in partitions], QueueState.REVOKED)
+        for owned in partitions:
+            self.move(owned, State.DRAINING)
 
-    def _retire(self, lane: PartitionQueue[R], *, drop: bool = False) -> None:
-        self._channel.retire(lane, drop=drop)
-        self._draining = [old for old in dict.fromkeys([*self._draining, lane]) if not old.drained]
+    def revoke(self, partitions: Collection[OwnedPartition[R]], *, lost: bool) -> None:
+        self._close([owned.queue for owned in partitions], QueueState.REVOKED)
+        for topic, group in _by_topic(partitions):
+            event, after = (
+                PartitionsRevoked(_partitions_of(group), lost),
+                self._earlier_queues(group),
+            )
+            revocation = self._channel.events.report(event, topic, after)
+            for owned in group:
+                owned.revocation = revocation
+                self.move(owned, State.REVOKED)
 
-    def _install(self, holding: OwnedPartition[R], gated_at: int) -> None:
-        lane = holding.lane
-        lane.gated_at, lane.paused = gated_at, self._is_paused(lane.partition)
-        self.held[lane.partition] = holding
+    def _earlier_queues(self, partitions: Collection[OwnedPartition[R]]) -> list[PartitionQueue[R]]:
+        wanted = set(_partitions_of(partitions))
+        return [queue for queue in self._draining if queue.partition in wanted]
 
-    def _is_paused(self, partition: Partition) -> bool:
-        ids: Mapping[int | None, bool] = self._paused.get(partition.topic, {})
-        return ids.get(partition.id, ids.get(None, False))
+    def _close(self, queues: Collection[PartitionQueue[R]], state: QueueState) -> None:
+        for queue in queues:
+            queue.close(state)
+        if queues:
+            earlier = dict.fromkeys([*self._draining, *queues])
+            self._draining = [queue for queue in earlier if not queue.is_drained]
+
+
+def _partitions_of(partitions: Iterable[OwnedPartition[R]]) -> tuple[Partition, ...]:
+    return tuple(owned.partition for owned in partitions)
+
+
+def _by_topic(
+    partitions: Iterable[OwnedPartition[R]],
+) -> Iterator[tuple[str, list[OwnedPartition[R]]]]:
+    ordered = sorted(partitions, key=attrgetter("partition"))
+    return (
+        (topic, list(group)) for topic, group in groupby(ordered, attrgetter("partition.topic"))
+    )

@@ -1,7 +1,7 @@
 """Ties hints to a worker: look at what peers name, poll in turn, and pass on what that finds."""
 
 import logging
-import threading
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Generic
 
@@ -14,15 +14,14 @@ from discovery.hints.pending import Pending
 from discovery.hints.receiver import Receiver
 from discovery.hints.sender import Sender
 from discovery.model.address import Address
-from discovery.model.changes import Changes
 from discovery.model.errors import ConfigError, TransientError
 from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.model.status import HintStatus, HintTraffic
-from discovery.runtime.waiting import Clock
-from discovery.source import Connection
-from discovery.worker.config import WorkerConfig
-from discovery.worker.control.loop import ControlLoop
+from discovery.worker.control.claim_keeper import ClaimKeeper
+from discovery.worker.control.context import Context
+from discovery.worker.control.discovery_task import DiscoveryTask
+from discovery.worker.control.reconciler import Reconciler
 
 log = logging.getLogger("discovery")
 
@@ -31,57 +30,63 @@ _HEARTBEATS_AFTER_FAILURE = 6  # A dead mate's open transaction can hold up read
 
 
 class HintExchange(Generic[R]):
-    """Runs on the control thread, except for `status`, `close` and what the receiver calls."""
+    """Owns the sender and the receiver.
+
+    On the control thread, except for `status`, `close` and what the receiver calls.
+    """
 
     def __init__(
         self,
         hints: Hints,
-        plan: WorkerConfig[R],
-        connection: Connection[R],
-        control: ControlLoop[R],
-        clock: Clock,
-        wall_clock: Clock,
+        context: Context[R],
+        claims: ClaimKeeper[R],
+        reconciler: Reconciler[R],
+        discovery: DiscoveryTask[R],
     ) -> None:
+        config, store = context.config, context.connection.store
         if not isinstance(hints, Hints):
             raise ConfigError('hints is not valid: pass something like Hints(listen="4243")')
-        self._listed = circle.among(parse_peers(hints.peers), plan.shard)
+        self._listed = circle.among(parse_peers(hints.peers), config.shard)
         if len(self._listed) > MOST_AT_ONCE:
             raise ConfigError(
                 f"a worker tells at most {MOST_AT_ONCE} peers: list exactly one for each shard, "
                 "in order, or none to have them found through the group"
             )
-        self._hints, self._plan, self._connection, self._control = hints, plan, connection, control
-        self._clock, self._wall_clock = clock, wall_clock
-        self._mates = circle.mates_of(plan.shard)
+        self._hints, self._config, self._context, self._clock = (
+            hints,
+            config,
+            context,
+            context.clock,
+        )
+        self._claims, self._reconciler, self._discovery = claims, reconciler, discovery
+        self._mates = circle.mates_of(config.shard)
         self._pending = Pending()
         self._sender = Sender(hints.collect_time, hints.collect_count)
         self._receiver: Receiver | None = None
-        self._closed = threading.Event()
-        self._passes_on = False  # Not the first round: to that one, everything is new.
+        self._is_closed = False
 
-        self._following = control.schedule.add(self._follow_hints)
-        control.scout.observers.append(self._note_round)
-        if self._mates and (self._listed or connection.store):
-            control.discovering.pace = self._until_my_turn
-        if self._mates and not self._listed and connection.store:
-            control.schedule.add(self._find_mates, _FINDING_CPU_SHARE)
+        self._following = context.scheduler.add(self._follow_hints)
+        discovery.on_growth = self._note_growth
+        if self._mates and (self._listed or store):
+            discovery.discovering.pace = self._until_my_turn
+        if self._mates and not self._listed and store:
+            context.scheduler.add(self._find_mates, _FINDING_CPU_SHARE)
 
     def open(self) -> None:
         """Listen, and have the claims say where."""
         own: list[Address] = []
         if self._hints.listen is not None:
             self._receiver = Receiver(Address.parse(self._hints.listen), self._receive)
-            if self._closed.is_set():  # `close` may have come too early to see the receiver.
+            if self._is_closed:  # `close` may have come too early to see the receiver.
                 self._receiver.close(0)
             address = self._hints.advertised(self._receiver.address)
             own = [self._receiver.address, address]
-            committer = self._control.committer
-            committer.me = replace(committer.me, address=str(address))
+            self._claims.me = replace(self._claims.me, address=str(address))
             log.info("listening for hints at %s", address)
         self._sender.set_peers(peer for peer in self._listed if peer.address not in own)
 
     def close(self, timeout: float) -> None:
-        self._closed.set()
+        self._is_closed = True
         self._sender.close()
         if self._receiver:
             self._receiver.close(timeout)
@@ -92,37 +97,31 @@ class HintExchange(Generic[R]):
         return HintStatus(None, self._sender.traffic(), HintTraffic())
 
     def _receive(self, names: list[str]) -> int:
-        topics = [name for name in names if name in self._plan.topics]
+        topics = [name for name in names if name in self._config.topics]
         dropped = len(names) - len(topics) + self._pending.add(topics, self._clock())
         if topics:
-            self._control.schedule.request(self._following)
+            self._context.scheduler.request(self._following)
         return dropped
 
-    def _follow_hints(self) -> float:
+    async def _follow_hints(self) -> float:
         if topics := self._pending.take(self._clock()):
-            # Whoever sent the hint has told the others too, so passing it on would be an echo.
-            self._passes_on = False
-            try:
-                self._control.look_at(topics)
-            finally:
-                self._passes_on = True
+            await self._discovery.look(set(topics), hinted=True)
         return self._pending.wait(self._clock())
 
-    def _note_round(self, changes: Changes) -> None:
-        self._pending.settle(changes.grown)
-        if self._passes_on and changes.grown:
-            self._sender.send(changes.grown)
-        self._passes_on = True
+    def _note_growth(self, topics: Collection[str], is_news: bool) -> None:
+        self._pending.settle(topics)
+        if topics and is_news:
+            self._sender.send(topics)
 
     def _until_my_turn(self, rest: float) -> float:
-        plan = self._plan
-        offset = int(plan.topics.fingerprint, 16) / 2**32  # Keeps unrelated fleets out of step.
-        phase = offset + circle.phase_of(plan.shard)
-        return circle.until_turn(phase, plan.discovery_interval, rest, self._wall_clock())
+        config = self._config
+        offset = int(config.topics.fingerprint, 16) / 2**32  # Keeps unrelated fleets out of step.
+        phase = offset + circle.phase_of(config.shard)
+        return circle.until_turn(phase, config.discovery_interval, rest, self._context.wall_clock())
 
-    def _find_mates(self) -> float:
+    async def _find_mates(self) -> float:
         """Read one claim of each mate, and again soon while any has yet to start."""
-        tuning, store, me = self._plan.tuning, self._connection.store, self._control.committer.me
+        tuning, store, me = self._config.tuning, self._context.connection.store, self._claims.me
         samples = self._one_partition_of_each_mate()
         try:
             commits = store.read(samples) if store and samples else {}
@@ -136,10 +135,10 @@ class HintExchange(Generic[R]):
         return tuning.heartbeat_interval
 
     def _one_partition_of_each_mate(self) -> list[Partition]:
-        plan, missing = self._plan, self._control.assignment.missing
+        config, missing = self._config, self._context.assignment.missing
         sought, samples = set(self._mates), []
-        for partition in self._connection.discoverer.seen_partitions():
-            index = ownership.owner_of(partition, plan.shard.count, plan.rule)
+        for partition in self._reconciler.known_partitions():
+            index = ownership.owner_of(partition, config.shard.count, config.rule)
             if index in sought and partition.topic not in missing:
                 sought.remove(index)
                 samples.append(partition)

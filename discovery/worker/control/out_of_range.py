@@ -1,75 +1,62 @@
 """What an offset out of range means: a recreated topic, or lost records."""
 
-from typing import Generic, Literal
+from typing import Generic
 
-from discovery.channel import Channel, Notice, PartitionQueue
+from discovery.channel import QueuedEvent
 from discovery.model.errors import DataLossError
 from discovery.model.events import DataLost
 from discovery.model.record import R
-from discovery.model.status import Counters
-from discovery.source import Offsets
-from discovery.worker.control.assignment import Assignment
+from discovery.worker.control.assignment import OwnedPartition
+from discovery.worker.control.context import Context
 from discovery.worker.control.discovery_task import DiscoveryTask
-
-OnDataLoss = Literal["fail", "continue"]
+from discovery.worker.control.states import State
 
 _DOUBT = 0.5  # A leader can know of a recreation before the broker that describes the topic.
 
 
 class OutOfRangeHandler(Generic[R]):
-    def __init__(
-        self,
-        policy: OnDataLoss,
-        assignment: Assignment[R],
-        channel: Channel[R],
-        scout: DiscoveryTask[R],
-        offsets: Offsets,
-        counters: Counters,
-    ) -> None:
-        self._policy = policy
-        self._assignment = assignment
-        self._channel = channel
-        self._scout = scout
-        self._offsets = offsets
-        self._counters = counters
-        self._stuck_since: dict[PartitionQueue[R], float] = {}
-        self._failed: set[PartitionQueue[R]] = set()
+    """Moves partitions into the state `OUT_OF_RANGE` and out of it. On the control thread."""
 
-    def examine(self, now: float) -> bool:
-        """Look into the stuck lanes, and say whether any is still undecided."""
-        held = self._assignment.held
-        self._stuck_since = {
-            holding.lane: self._stuck_since.get(holding.lane, now)
-            for holding in held.values()
-            if holding.lane.stuck and holding.lane not in self._failed
-        }
-        if not self._stuck_since:
+    def __init__(self, context: Context[R], discovery: DiscoveryTask[R]) -> None:
+        self._context, self._assignment, self._discovery = context, context.assignment, discovery
+
+    async def examine(self) -> bool:
+        """Look into the partitions that are out of range, and say whether any is undecided."""
+        context, assignment, now = self._context, self._assignment, self._context.clock()
+        for owned in assignment.in_state(State.READING, State.OUT_OF_RANGE):
+            assignment.move(
+                owned, State.OUT_OF_RANGE if owned.queue.is_out_of_range else State.READING
+            )
+        if not (examined := {o: o.queue for o in assignment.in_state(State.OUT_OF_RANGE)}):
             return False
-        partitions = [lane.partition for lane in self._stuck_since]
-        earliest, latest = self._offsets.earliest(partitions), self._offsets.latest(partitions)
+        partitions, offsets = [owned.partition for owned in examined], context.connection.offsets
+        earliest = await context.lookups.call(offsets.earliest, partitions)
+        latest = await context.lookups.call(offsets.latest, partitions)
         # Described last, so that an unchanged id vouches for the offsets too.
-        changes = self._scout.look({partition.topic for partition in partitions})
-        unsure = {*changes.missing, *(unavailable.topic for unavailable in changes.unavailable)}
-        for lane, since in self._stuck_since.items():
-            partition = lane.partition
-            awaits_check = any(parcel.unchecked for parcel in lane.waiting.copy())
-            described = not (lane.retired or awaits_check) and partition.topic not in unsure
+        unseen = await self._discovery.look({partition.topic for partition in partitions})
+        for owned, queue in examined.items():
+            partition = owned.partition
+            is_described = (
+                queue.is_open and not queue.awaits_approval and partition.topic not in unseen
+            )
+            is_answered = partition in earliest and partition in latest
             if (
-                described
-                and lane.stuck
-                and now - since >= _DOUBT
-                and partition in earliest.keys() & latest
+                is_described
+                and is_answered
+                and queue.is_out_of_range
+                and now - owned.since >= _DOUBT
             ):
-                self._declare_lost(lane, earliest[partition], latest[partition])
-        return any(not lane.retired and lane not in self._failed for lane in self._stuck_since)
+                self._declare_lost(owned, earliest[partition], latest[partition])
+        return bool(assignment.in_state(State.OUT_OF_RANGE))
 
-    def _declare_lost(self, lane: PartitionQueue[R], earliest: int, latest: int) -> None:
-        self._counters.data_losses += 1
-        facts = (lane.partition, lane.next_offset, earliest, latest)
-        if self._policy == "continue":
-            holding = self._assignment.held[lane.partition]
-            self._assignment.seek(holding, earliest, DataLost(*facts), drain=True)
+    def _declare_lost(self, owned: OwnedPartition[R], earliest: int, latest: int) -> None:
+        self._context.counters.data_losses += 1
+        partition, queue = owned.partition, owned.queue
+        facts = (partition, queue.buffer.end, earliest, latest)
+        if self._context.config.on_data_loss == "continue":
+            self._assignment.seek(owned, earliest, DataLost(*facts), drain=True)
         else:
             # What was fetched before the gap exists nowhere else, so it is handed out first.
-            self._failed.add(lane)
-            self._channel.post(Notice(DataLossError(*facts), lane.partition.topic, after=[lane]))
+            self._assignment.move(owned, State.FAILED)
+            error = QueuedEvent(DataLossError(*facts), partition.topic, after=[queue])
+            self._context.channel.events.post(error)

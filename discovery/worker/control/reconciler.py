@@ -1,173 +1,96 @@
-"""Taking partitions: wait for rivals, pick the start, open the lane."""
+"""Making what a worker reads equal to what it should read."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import chain
 from typing import Generic
 
-from discovery.channel import PartitionQueue
-from discovery.group.claims import ObservedClaim, generation_above, last_claimed_by, rival_for
-from discovery.model.claim import Commit, Owner
-from discovery.model.errors import ConfigError, TransientError
-from discovery.model.events import CommitsDiscarded, RecordsSkipped, WaitingForOwner
-from discovery.model.partition import Partition, name_some
+from discovery import ownership
+from discovery.model.partition import Partition
 from discovery.model.record import R
-from discovery.source import Connection
-from discovery.worker.control.assignment import Assignment, OwnedPartition
-from discovery.worker.control.committer import Committer
-from discovery.worker.control.start_offsets import StartOffsets
+from discovery.worker.control.acquirer import Acquirer
+from discovery.worker.control.context import Context
+from discovery.worker.control.states import ACTIVE, UNCLAIMED, State
+
+_RELEASE_POLL = 0.02
 
 
 class Reconciler(Generic[R]):
+    """Owns the partitions known to exist, the shards held and the pins. On the control thread.
+
+    It compares `ownership.desired` with the assignment, and acquires or releases the difference.
+    """
+
     def __init__(
-        self,
-        connection: Connection[R],
-        assignment: Assignment[R],
-        committer: Committer[R],
-        starts: StartOffsets,
-        *,
-        bounded: bool,
+        self, context: Context[R], acquirer: Acquirer[R], request_commit: Callable[[], None]
     ) -> None:
-        self.ends: dict[Partition, int] = {}
-        """Where each partition stops, in a bounded read."""
-        self.disputed: Mapping[Partition, Owner] = {}
-        """The wanted partitions that wait for another worker."""
-        self._connection = connection
-        self._assignment = assignment
-        self._committer = committer
-        self._starts = starts
-        self._offsets = connection.offsets
-        self._bounded = bounded
-        self._sightings: dict[Partition, ObservedClaim] = {}
-        self._generation = 0
-        self._has_taken_over = not (connection.store and connection.store.is_transactional)
-        self._forerunners: list[Partition] | None = None  # Where this index was last claimed.
+        self.known: dict[str, list[Partition]] = {}
+        """By topic, whichever shard they belong to."""
+        self._shards: Collection[int] = {context.config.shard.index}
+        self._pins: Mapping[Partition, int] = {}
+        self._context, self._assignment = context, context.assignment
+        self._acquirer, self._request_commit = acquirer, request_commit
+        self._wanted_since = 0.0
+        self.acquiring = context.scheduler.add(self.acquire)
+        self.releasing = context.scheduler.add(self._release)
 
-    def admit(self, now: float) -> bool:
-        """Take those wanted partitions that can be taken now, and say whether there were any."""
-        assignment = self._assignment
-        present = (p for p in assignment.wanted if p.topic not in assignment.missing)
-        wanted = [partition for partition in present if not self._starts.is_draining(partition)]
-        if not (self._has_taken_over or self._take_over(wanted, now)) or not wanted:
-            return False
-        found, rivals = self._read(wanted, now)
-        self._wait_for(rivals)
-        free = {p: found[p] for p in wanted if p in found and p not in rivals}
-        starts = self._start_offsets(free)
-        assignment.note_answers([p for p in wanted if p not in rivals], starts, now)
-        if not starts:
-            return False
-        # One rising generation for all, so that two rivals cannot each win some and both stop.
-        self._generation = max(self._generation, *(generation_above(free[p]) for p in starts))
-        holdings = [self._holding(p, offset, free[p]) for p, offset in starts.items()]
-        self._doubt_starts_past_the_end([holding.lane for holding in holdings])
-        self._report_discarded({p: free[p] for p in sorted(starts)})
-        for partition in starts:
-            self._starts.note_taken(partition)
-        assignment.take(holdings)
-        self._committer.renew_claims_next()
-        return True
+    def known_partitions(self) -> list[Partition]:
+        return list(chain.from_iterable(self.known.values()))
 
-    def _take_over(self, wanted: list[Partition], now: float) -> bool:
-        """Take this index's transactional id, unless that would stop a worker with another job."""
-        store, index = self._connection.store, self._committer.me.shard.index
-        assert store is not None
-        if self._forerunners is None:
-            last = last_claimed_by(index, store.cluster_id, store.read_all())
-            self._forerunners = [last] if last else []
-        _, rivals = self._read([*wanted, *self._forerunners], now)
-        if holder := next((r for r in rivals.values() if r.shard.index == index), None):
-            self._wait_for(dict.fromkeys(wanted, holder))
-            return False
-        store.take_over()
-        self._has_taken_over = True
-        return True
+    def set_partitions(self, partitions: Mapping[str, list[Partition]]) -> None:
+        """These are now all the partitions of their topics."""
+        for topic, listed in partitions.items():
+            self.known[topic] = listed
+            if not listed:
+                del self.known[topic]
+        self._reconcile(list(chain.from_iterable(partitions.values())))
 
-    def _read(
-        self, partitions: list[Partition], now: float
-    ) -> tuple[dict[Partition, Commit | None], dict[Partition, Owner]]:
-        """The commits of `partitions`, and the workers to wait for."""
-        partitions = list(dict.fromkeys(partitions))
-        try:
-            # The held ones too: a worker that is already fenced must not take from its successor.
-            found = self._committer.read_claims([*self._assignment.held, *partitions])
-        except TransientError:
-            self._sightings.clear()  # An outage silences a living rival too.
-            raise
-        self._sightings = {
-            p: self._sightings.get(p, ObservedClaim(found[p], now)).again(found[p], now)
-            for p in partitions
-            if p in found
-        }
-        rivals = {
-            p: rival
-            for p, sighting in self._sightings.items()
-            if (
-                rival := rival_for(
-                    p, self._connection.cluster_id, self._committer.me, sighting, now
-                )
-            )
-        }
-        if self._bounded:
-            self._refuse_beside_another_job(rivals)
-        return found, rivals
+    def set_shards(self, shards: Collection[int], pins: Mapping[Partition, int]) -> None:
+        self._shards, self._pins = shards, pins
+        self._reconcile(self.known_partitions())
 
-    def _refuse_beside_another_job(self, rivals: dict[Partition, Owner]) -> None:
-        """A bounded read cannot wait for workers that may never stop."""
-        mine = self._committer.me.subscription
-        others = {p: rival for p, rival in rivals.items() if rival.subscription != mine}
-        if alive := [p for p in others if self._sightings[p].has_changed]:
-            raise ConfigError(
-                f"{others[alive[0]]} of this group reads {name_some(alive)} under another "
-                "subscription: use another group, or none, or stop that worker first"
-            )
-        if others:
-            raise TransientError(
-                f"{name_some(others)} may still be read under another subscription: "
-                "use another group, or none"
-            )
+    async def acquire(self) -> float:
+        now = self._context.clock()
+        if await self._acquirer.acquire():
+            self._request_commit()
+        if not self._assignment.in_state(*UNCLAIMED):
+            return math.inf
+        # A new partition's leader is ready within moments, while a rival may take minutes.
+        longest = self._context.config.tuning.commit_interval
+        return min(max(0.01, (now - self._wanted_since) / 2), longest)
 
-    def _wait_for(self, rivals: dict[Partition, Owner]) -> None:
-        known = {rival.instance for rival in self.disputed.values()}
-        news = defaultdict[Owner, list[Partition]](list)
-        for partition, rival in sorted(rivals.items()):
-            if rival.instance not in known:
-                news[rival].append(partition)
-        for rival, partitions in news.items():
-            event = WaitingForOwner(tuple(partitions), rival.instance, rival.shard, rival.rule)
-            self._assignment.report(event)
-        self.disputed = rivals
+    async def _release(self) -> float:
+        assignment, tuning = self._assignment, self._context.config.tuning
+        for owned in assignment.in_state(State.DRAINING):
+            if owned.queue.is_drained or self._context.clock() - owned.since >= tuning.stop_grace:
+                assignment.move(owned, State.RELEASING)
+                self._request_commit()
+        self._forget_revoked(
+            owned.partition
+            for owned in assignment.in_state(State.REVOKED)
+            if owned.revocation and owned.revocation.is_delivered and owned.queue.is_drained
+        )
+        is_under_way = assignment.in_state(State.DRAINING, State.RELEASING)
+        return _RELEASE_POLL if is_under_way else tuning.commit_interval
 
-    def _start_offsets(self, commits: dict[Partition, Commit | None]) -> dict[Partition, int]:
-        cluster_id = self._connection.cluster_id
-        chosen = {p: self._starts.choose(p, commit, cluster_id) for p, commit in commits.items()}
-        fresh = [partition for partition, offset in chosen.items() if offset is None]
-        earliest = self._offsets.earliest(fresh) if fresh else {}
-        if expired := sorted((p, offset) for p, offset in earliest.items() if offset):
-            skipped = tuple((partition, range(offset)) for partition, offset in expired)
-            self._assignment.report(RecordsSkipped(skipped, "they had already expired"))
-        return {p: offset for p, offset in chosen.items() if offset is not None} | earliest
+    def _forget_revoked(self, partitions: Iterable[Partition]) -> None:
+        if partitions := list(partitions):
+            self._assignment.forget(partitions)
+            self._reconcile(partitions)
 
-    def _holding(
-        self, partition: Partition, offset: int, commit: Commit | None
-    ) -> OwnedPartition[R]:
-        lane = PartitionQueue[R](partition, offset, self.ends.get(partition))
-        # Also for an offset of the user's own: up to the commit, the log must be as it was read.
-        lane.epoch = commit.epoch_for(partition, self._connection.cluster_id) if commit else None
-        return OwnedPartition(lane, self._generation, commit, saved=offset)
-
-    def _report_discarded(self, commits: dict[Partition, Commit | None]) -> None:
-        discarded = {
-            p: commit.offset
-            for p, commit in commits.items()
-            if commit and commit.offset_for(p, self._connection.cluster_id) is None
-            if self._starts.relies_on_commit(p)
-        }
-        if discarded:
-            self._assignment.report(CommitsDiscarded(tuple(discarded), tuple(discarded.values())))
-
-    def _doubt_starts_past_the_end(self, lanes: list[PartitionQueue[R]]) -> None:
-        """A bounded lane that starts at its end never fetches, so no reader would object."""
-        if ended := {lane.partition: lane.next_offset for lane in lanes if lane.at_end}:
-            cut_back = self._offsets.cut_back(ended)
-            for lane in lanes:
-                lane.stuck = lane.partition in cut_back
+    def _reconcile(self, partitions: list[Partition]) -> None:
+        context, assignment, config = self._context, self._assignment, self._context.config
+        desired = ownership.desired(
+            partitions, self._shards, self._pins, config.shard.count, config.rule
+        )
+        if news := [partition for partition in desired if partition not in assignment.owned]:
+            for partition in news:
+                assignment.add(partition)
+            self._wanted_since = context.clock()
+            context.scheduler.request(self.acquiring)
+        wanted = set(desired)
+        surplus = [o for p in partitions if p not in wanted and (o := assignment.owned.get(p))]
+        assignment.forget([owned.partition for owned in surplus if owned.state in UNCLAIMED])
+        if active := [owned for owned in surplus if owned.state in ACTIVE]:
+            assignment.begin_release(active)
+            context.scheduler.request(self.releasing)

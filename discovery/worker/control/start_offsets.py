@@ -1,23 +1,145 @@
-"""Where a partition starts."""
+"""Where each partition starts and, in a bounded read, where it ends."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Generic, Literal
 
 from discovery.channel import PartitionQueue
-from discovery.model.bounds import Start, checked_offset
+from discovery.model.bounds import OffsetFunction, checked_offset
 from discovery.model.claim import Claim, Commit
 from discovery.model.errors import ConfigError, TransientError
+from discovery.model.events import CommitFailed, RecordsSkipped
 from discovery.model.partition import Partition, name_some
+from discovery.model.record import R
 from discovery.source import Offsets, OffsetStore
+from discovery.worker.control.context import Context
 
 _REMEMBERED = 1024
 _PER_WRITE = 1000
 
 
-def resolve(
+class StartOffsets(Generic[R]):
+    """Applies the start rules, and owns what they need to remember. On the control thread."""
+
+    def __init__(self, context: Context[R]) -> None:
+        self.ends: dict[Partition, int] = {}
+        self._context, self._start = context, context.config.start
+        self._offsets, self._call = context.connection.offsets, context.lookups.call
+        self._given = {p: (p, offset) for p, offset in self._start.mapping.items()}
+        self._recreated: set[Partition] = set()
+        self._deleted: OrderedDict[Partition, PartitionQueue[R]] = OrderedDict()
+
+    async def fix_bounds(self, matching: Collection[Partition]) -> None:
+        """Turn the start and the end into offsets, where they are points in time."""
+        context, at, mine = self._context, self._start.at, list(self._context.assignment.owned)
+        if at != "earliest" and (fixed := await self._fix_first_start(matching, mine, at)):
+            self._given = {p: (p, fixed[p]) for p in mine if p in fixed}
+            if skipped := tuple((p, range(n)) for p, n in sorted(self._given.values()) if n):
+                context.channel.events.report(RecordsSkipped(skipped, f"starting at {at}"))
+        if end := context.config.end:
+            self.ends = await self._call(_resolve, self._offsets, mine, end.at)
+
+    async def find(
+        self, commits: Mapping[Partition, Commit | None]
+    ) -> tuple[dict[Partition, int], dict[Partition, int]]:
+        """The start offsets that can be found now, and those of them that follow expired records."""
+        function, chosen = self._start.function, {p: self._choose(p, c) for p, c in commits.items()}
+        if function and (asked := [p for p in commits if p not in self._recreated]):
+            chosen |= await self._context.callbacks.call(_ask, function, asked)
+        fresh = [partition for partition, offset in chosen.items() if offset is None]
+        earliest = await self._call(self._offsets.earliest, fresh) if fresh else {}
+        starts = {p: offset for p, offset in chosen.items() if offset is not None} | earliest
+        return starts, {partition: offset for partition, offset in earliest.items() if offset}
+
+    async def find_cut_back(self, starts: Mapping[Partition, int]) -> set[Partition]:
+        """Those that start at their end, and past the end of their log."""
+        ended = {
+            p: offset for p, offset in starts.items() if offset >= self.ends.get(p, offset + 1)
+        }
+        return await self._call(self._offsets.cut_back, ended) if ended else set()
+
+    def relies_on_commit(self, partition: Partition) -> bool:
+        """False if the user's store decides, or the application was told of a recreation."""
+        return not self._start.function and partition not in self._recreated
+
+    def is_draining(self, partition: Partition) -> bool:
+        """Whether it has come back while its earlier records are still being worked on."""
+        earlier = self._earlier_queue(partition)
+        return earlier is not None and not earlier.is_drained
+
+    def note_acquired(self, partition: Partition) -> None:
+        """A given offset serves once: it would be wrong for a later topic of the same name."""
+        self._given.pop(partition, None)
+        self._recreated.discard(partition)
+        self._deleted.pop(partition, None)
+
+    def note_recreated(self, partitions: Collection[Partition]) -> None:
+        for partition in partitions:
+            self.note_acquired(partition)
+        self._recreated.update(partitions)
+
+    def note_deleted(self, queues: Iterable[PartitionQueue[R]]) -> None:
+        """Remember the latest few, in case a topic was only hidden and comes back with its id."""
+        self._deleted.update((queue.partition, queue) for queue in queues)
+        while len(self._deleted) > _REMEMBERED:
+            self._deleted.popitem(last=False)
+
+    def _choose(self, partition: Partition, commit: Commit | None) -> int | None:
+        """None stands for the partition's earliest record."""
+        cluster_id = self._context.connection.cluster_id
+        committed = commit.offset_for(partition, cluster_id) if commit else None
+        is_reset = commit is not None and commit.claim is None
+        if (earlier := self._earlier_queue(partition)) and not is_reset:
+            return max(earlier.position, committed or 0)
+        if commit is not None or partition not in self._given:
+            return committed
+        given_for, offset = self._given[partition]
+        return None if partition.is_other_than(given_for.topic_id) else offset
+
+    def _earlier_queue(self, partition: Partition) -> PartitionQueue[R] | None:
+        queue = self._deleted.get(partition)
+        is_same = queue and partition.topic_id and partition.topic_id == queue.partition.topic_id
+        return queue if is_same else None
+
+    async def _fix_first_start(
+        self,
+        matching: Collection[Partition],
+        mine: Collection[Partition],
+        at: Literal["latest"] | datetime,
+    ) -> dict[Partition, int]:
+        """The offsets at that time, if this is the group's very first start.
+
+        The order matters. Had the check come before resolving, a slow worker could record offsets
+        later than the moment a quick one told its application that it had started.
+        """
+        if (store := self._context.connection.store) is None:
+            return await self._call(_resolve, self._offsets, mine, at)
+        if _recorded_so_far(store, matching) is None:
+            return {}
+        if not matching and at == "latest":
+            raise ConfigError(
+                "no topic matches yet, so there is nowhere to record a start at latest: "
+                "start at earliest, which here skips just as little"
+            )
+        fixed = await self._call(_resolve, self._offsets, matching, at)
+        if not fixed or (recorded := _recorded_so_far(store, matching)) is None:
+            return {}
+        fixed |= {partition: commit.offset for partition, commit in recorded.items()}
+        # Other shards' too, or a worker that comes up later would take this for a restart.
+        if refused := _record(store, fixed, recorded):
+            why = f"{min(refused.values())}; without that, a later start is at the earliest record"
+            self._context.channel.events.report(CommitFailed(tuple(sorted(refused)), why))
+        return fixed
+
+
+def _ask(function: OffsetFunction, partitions: list[Partition]) -> dict[Partition, int | None]:
+    answers = {partition: function(partition) for partition in partitions}
+    return {p: None if at is None else checked_offset(p, at) for p, at in answers.items()}
+
+
+def _resolve(
     offsets: Offsets, partitions: Collection[Partition], at: Literal["latest"] | datetime
 ) -> dict[Partition, int]:
     """The offset of every one of `partitions` at a point in time."""
@@ -28,99 +150,6 @@ def resolve(
         why = offsets.why_unanswered(min(unanswered))
         raise TransientError(f"no offsets for {name_some(unanswered)}: {why}")
     return found
-
-
-class StartOffsets:
-    """Applies the start rules. `None` for an offset means the partition's earliest record."""
-
-    def __init__(self, start: Start) -> None:
-        self._start = start
-        self._given = {
-            partition: (partition, offset) for partition, offset in start.mapping.items()
-        }
-        self._recreated: set[Partition] = set()
-        self._departed: OrderedDict[Partition, PartitionQueue[Any]] = OrderedDict()
-
-    def fix_first_start(
-        self,
-        matching: Collection[Partition],
-        mine: Collection[Partition],
-        offsets: Offsets,
-        store: OffsetStore | None,
-    ) -> tuple[dict[Partition, int], dict[Partition, str]]:
-        """Pin `latest` or a timestamp down to offsets, if this is the very first start.
-
-        Gives this shard's offsets, and the partitions for which the store refused to record one.
-        The order matters. Had the check come before resolving, a slow worker could record offsets
-        later than the moment a quick one told its application that it had started.
-        """
-        at, refused = self._start.at, dict[Partition, str]()
-        if at == "earliest":
-            return {}, refused
-        if store is None:
-            fixed = resolve(offsets, mine, at)
-        else:
-            if _recorded_so_far(store, matching) is None:
-                return {}, refused
-            if not matching and at == "latest":
-                raise ConfigError(
-                    "no topic matches yet, so there is nowhere to record a start at latest: "
-                    "start at earliest, which here skips just as little"
-                )
-            fixed = resolve(offsets, matching, at)
-            if not fixed or (recorded := _recorded_so_far(store, matching)) is None:
-                return {}, refused
-            fixed |= {partition: commit.offset for partition, commit in recorded.items()}
-            # Other shards' too, or a worker that comes up later would take this for a restart.
-            refused = _record(store, fixed, recorded)
-        self._given = {p: (p, fixed[p]) for p in mine if p in fixed}
-        return dict(self._given.values()), refused
-
-    def relies_on_commit(self, partition: Partition) -> bool:
-        """False if the user's store decides, or the application was told of a recreation."""
-        return not self._start.function and partition not in self._recreated
-
-    def choose(
-        self, partition: Partition, commit: Commit | None, cluster_id: str | None
-    ) -> int | None:
-        committed = commit.offset_for(partition, cluster_id) if commit else None
-        if self._start.function and partition not in self._recreated:
-            answer = self._start.function(partition)
-            return None if answer is None else checked_offset(partition, answer)
-        is_reset = commit is not None and commit.claim is None
-        if (departed := self._returned(partition)) and not is_reset:
-            return max(departed.position, committed or 0)
-        if commit is not None or partition not in self._given:
-            return committed
-        given_for, offset = self._given[partition]
-        return None if partition.is_other_than(given_for.topic_id) else offset
-
-    def is_draining(self, partition: Partition) -> bool:
-        """Whether it has come back while its earlier records are still being worked on."""
-        departed = self._returned(partition)
-        return departed is not None and not departed.drained
-
-    def note_taken(self, partition: Partition) -> None:
-        """A given offset serves once: it would be wrong for a later topic of the same name."""
-        self._given.pop(partition, None)
-        self._recreated.discard(partition)
-        self._departed.pop(partition, None)
-
-    def note_recreated(self, partitions: Collection[Partition]) -> None:
-        for partition in partitions:
-            self.note_taken(partition)
-        self._recreated.update(partitions)
-
-    def note_deleted(self, lanes: Mapping[Partition, PartitionQueue[Any]]) -> None:
-        """Remember the latest few, in case a topic was only hidden and comes back with its id."""
-        self._departed.update(lanes)
-        while len(self._departed) > _REMEMBERED:
-            self._departed.popitem(last=False)
-
-    def _returned(self, partition: Partition) -> PartitionQueue[Any] | None:
-        lane = self._departed.get(partition)
-        same = lane and partition.topic_id and partition.topic_id == lane.partition.topic_id
-        return lane if same else None
 
 
 def _recorded_so_far(

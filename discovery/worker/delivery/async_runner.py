@@ -50,14 +50,15 @@ class AsyncRunner(Runner[R]):
     _cancelling = False
 
     async def run(self) -> None:
-        grace = self._engine.plan.tuning.stop_grace
+        grace = self._engine.config.tuning.stop_grace
         ticking = asyncio.create_task(_tick(self._notifier))
         try:
             with stopping_on_signals(self._engine.stop):
                 while not isinstance(batch := await wait_for(self._notifier, self._look), bool):
-                    task = asyncio.create_task(self._attempts.settle(batch))
+                    task = asyncio.create_task(self._policy.settle(batch))
                     self._running[task] = batch
                     task.add_done_callback(self._collect)
+                    self._receipts.clear()
         except asyncio.CancelledError:
             grace = 0
             raise
@@ -82,7 +83,7 @@ class AsyncRunner(Runner[R]):
             self._cancelling = True
             for task in tasks:
                 task.cancel()
-        await asyncio.wait(tasks, timeout=self._engine.plan.tuning.stop_grace)
+        await asyncio.wait(tasks, timeout=self._engine.config.tuning.stop_grace)
 
     async def _call(self, batch: Batch[R]) -> object:
         try:

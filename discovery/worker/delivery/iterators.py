@@ -12,41 +12,43 @@ from discovery.worker.engine import Engine
 
 
 class Iterators(Generic[R]):
+    """Owns the batch that a loop's body has. On the application's thread."""
+
     def __init__(self, engine: Engine[R], require_open: Callable[[], None]) -> None:
         self._engine = engine
-        self._notifier = engine.channel.notifier
+        self._notifier = engine.notifier
         self._require_open = require_open
-        self._lent: list[BufferedBatch[R]] = []
+        self._receipts: list[BufferedBatch[R]] = []
 
     @property
     def in_hand(self) -> BufferedBatch[R] | None:
         """The batch that a loop's body has, or had when it raised."""
-        return self._lent[-1] if self._lent else None
+        return self._receipts[-1] if self._receipts else None
 
     def begin(self) -> list[BufferedBatch[R]]:
         """Take back what an earlier loop left unfinished, and give the list for a new one's."""
         self._require_open()
         self._engine.clear_run_error()
         # Not left to the generator's clean-up, which for `async for` comes late.
-        _roll_back(self._lent)
-        lent = self._lent = []
-        return lent
+        _roll_back(self._receipts)
+        receipts = self._receipts = []
+        return receipts
 
     def iterate(self) -> Iterator[Batch[R]]:
-        lent = self.begin()
-        look = partial(self._look, lent)
+        receipts = self.begin()
+        look = partial(self._look, receipts)
         while not isinstance(batch := self._notifier.wait_for(look), bool):
             yield batch
-            self._finish(batch, lent)
+            self._finish(batch, receipts)
 
     async def iterate_async(self) -> AsyncIterator[Batch[R]]:
         from discovery.worker.delivery.async_runner import wait_for
 
-        lent = self.begin()
-        look = partial(self._look, lent)
+        receipts = self.begin()
+        look = partial(self._look, receipts)
         while not isinstance(batch := await wait_for(self._notifier, look), bool):
             yield batch
-            self._finish(batch, lent)
+            self._finish(batch, receipts)
 
     def poll(self, timeout: float | None) -> Batch[R] | None:
         self.begin()
@@ -63,19 +65,18 @@ class Iterators(Generic[R]):
         engine = self._engine
         if batch := engine.take(receipts):
             return batch
-        if not engine.stopped and engine.channel.jammed:
+        if not engine.stopped and engine.channel.is_full_of_unfinished_batches:
             raise ChannelFullError(
                 "batches that you have not finished fill the channel: call ack() or rollback() "
                 "on each, or raise Tuning.channel_records and channel_bytes"
             )
         return engine.stopped
 
-    def _finish(self, batch: Batch[R], lent: list[BufferedBatch[R]]) -> None:
-        self._engine.fork_guard.check()
+    def _finish(self, batch: Batch[R], receipts: list[BufferedBatch[R]]) -> None:
         batch.ack()
-        lent.clear()
+        receipts.clear()
 
 
-def _roll_back(parcels: list[BufferedBatch[R]]) -> None:
-    for parcel in parcels:
-        parcel.rollback()
+def _roll_back(batches: list[BufferedBatch[R]]) -> None:
+    for batch in batches:
+        batch.rollback()

@@ -43,12 +43,12 @@ class HandlerBatch(Batch[R]):
     Any sooner, and the partition's next batch would start beside it.
     """
 
-    __slots__ = ("_decided", "_send_refusal", "fork_guard", "given_back", "refused", "returned")
+    __slots__ = ("_decided", "_send_refusal", "fork_guard", "refused", "returned", "rolled_back")
 
     def __init__(self, batch: Batch[R], send_refusal: str | None) -> None:
         super().__init__(batch.partition, batch[:], batch.next_offset)
         self._send_refusal = send_refusal
-        self._decided = self.given_back = self.refused = self.returned = False
+        self._decided = self.rolled_back = self.refused = self.returned = False
         self.fork_guard = ForkGuard()
 
     def ack(self) -> None:
@@ -56,7 +56,7 @@ class HandlerBatch(Batch[R]):
 
     def rollback(self) -> None:
         if not self._decided:
-            self._decided = self.given_back = True
+            self._decided = self.rolled_back = True
 
     def _check_in_hand(self) -> None:
         self.fork_guard.check()
@@ -69,6 +69,8 @@ class HandlerBatch(Batch[R]):
 
 @dataclass(frozen=True)
 class RetryPolicy(Generic[R]):
+    """Runs on the thread or task of the handler, and owns the errors that end a run."""
+
     engine: Engine[R]
     call: Callable[[Batch[R]], Awaitable[Any]]
     wait: Callable[[Callable[[], bool], float | None], Awaitable[None]]
@@ -95,20 +97,22 @@ class RetryPolicy(Generic[R]):
         else:
             batch.ack()
         finally:
-            batch.lane.retried_for = None
+            batch.queue.retried_for = None
 
     async def _handle(self, batch: BufferedBatch[R]) -> list[Output]:
         if self.dead_letter_topic is None:
-            return await self._persist(batch, batch.lane)
+            return await self._call_with_retries(batch, batch.queue)
         if len(batch) > 1:
             try:
-                return await self._persist(batch, batch.lane)
+                return await self._call_with_retries(batch, batch.queue)
             except Exception as error:
                 if _is_the_workers(error):
                     raise
-        return await self._sift(batch, self.dead_letter_topic)
+        return await self._isolate_failures(batch, self.dead_letter_topic)
 
-    async def _sift(self, batch: BufferedBatch[R], dead_letter_topic: str) -> list[Output]:
+    async def _isolate_failures(
+        self, batch: BufferedBatch[R], dead_letter_topic: str
+    ) -> list[Output]:
         """Handle the records one by one, with a dead letter for each that fails."""
         outputs: list[Output] = []
         failures: list[str] = []
@@ -116,14 +120,16 @@ class RetryPolicy(Generic[R]):
         ends = [*(record.offset() for record in batch[1:]), batch.next_offset]
         for record, end in zip(batch, ends, strict=True):
             try:
-                outputs += await self._persist(Batch(batch.partition, [record], end), batch.lane)
+                outputs += await self._call_with_retries(
+                    Batch(batch.partition, [record], end), batch.queue
+                )
                 continue
             except Exception as error:
                 if _is_the_workers(error):
                     raise
                 letter = dead_letter(dead_letter_topic, batch.partition, record, error)
                 failures.append(f"offset {record.offset()} ({type(error).__qualname__})")
-            if self.engine.plan.start.function:
+            if self.engine.config.start.function:
                 await self._deliver(letter)
             else:
                 outputs.append(letter)
@@ -136,43 +142,43 @@ class RetryPolicy(Generic[R]):
 
     async def _deliver(self, letter: Output) -> None:
         """Wait for the broker to have it, as the user's store will pass it with the next record."""
-        self.engine.control.send_ahead(letter)
+        self.engine.control.commits.send_ahead(letter)
         await self.wait(lambda: letter.delivered, None)
 
-    async def _persist(self, batch: Batch[R], lane: PartitionQueue[R]) -> list[Output]:
+    async def _call_with_retries(self, batch: Batch[R], queue: PartitionQueue[R]) -> list[Output]:
         if self.retry is None:
-            return await self._lend(batch)
+            return await self._call_once(batch)
 
         # The policy only decides: its waits are noted here, and then spent where stop ends them.
         waits: list[float] = []
         for attempt in self.retry.copy(sleep=waits.append, reraise=True, retry_error_callback=None):
             if waits:
-                await self.wait(lambda: lane.abandoned, waits.pop())
-            if lane.abandoned:
+                await self.wait(lambda: queue.is_discarded, waits.pop())
+            if queue.is_discarded:
                 raise Abandoned
             try:
-                return await self._lend(batch)
+                return await self._call_once(batch)
             except Exception as error:
-                lane.retried_for = type(error).__name__
+                queue.retried_for = type(error).__name__
                 with attempt:
                     raise
         raise AssertionError("a policy that gives up raises the last error")
 
-    async def _lend(self, batch: Batch[R]) -> list[Output]:
+    async def _call_once(self, batch: Batch[R]) -> list[Output]:
         refusal = self.engine.channel.send_refusal
-        loan = HandlerBatch(batch, refusal)
+        given = HandlerBatch(batch, refusal)
         try:
-            with loan.fork_guard:
-                result = await self.call(loan)
+            with given.fork_guard:
+                result = await self.call(given)
         finally:
-            loan.returned = True
-            if loan.refused:
+            given.returned = True
+            if given.refused:
                 raise Misuse(refusal)
         if result is not None:
             _require_done(result)
-        if loan.given_back:
+        if given.rolled_back:
             raise Abandoned
-        return loan.outputs
+        return given.outputs
 
 
 def _require_done(result: object) -> None:

@@ -25,11 +25,13 @@ class Runner(ABC, Generic[R]):
     """Runs up to `slots` batches side by side, at most one from each partition.
 
     Once one topic has held every slot for a second, a spare one serves the other topics.
+    The thread or task that called `run` owns the slots, and each handler frees its own.
     """
 
     def __init__(
         self,
         engine: Engine[R],
+        receipts: list[BufferedBatch[R]],
         handler: Callable[[Batch[R]], object],
         slots: int,
         retry: tenacity.Retrying | None,
@@ -45,10 +47,11 @@ class Runner(ABC, Generic[R]):
         if slots > 1:
             engine.connection.reader.favour_breadth()
         self._engine = engine
-        self._notifier = engine.channel.notifier
+        self._notifier = engine.notifier
+        self._receipts = receipts  # Holds each batch until a handler has it.
         self._handler = handler
         self._slots = slots
-        self._attempts = RetryPolicy(engine, self._call, self._wait, retry, dead_letter_topic)
+        self._policy = RetryPolicy(engine, self._call, self._wait, retry, dead_letter_topic)
         self._running: dict[object, BufferedBatch[R]] = {}
         self._last_free = 0.0
         self._ending = False
@@ -73,15 +76,15 @@ class Runner(ABC, Generic[R]):
         batch = None
         if len(self._running) < self._slots:
             self._last_free = time.monotonic()
-            batch = self._engine.take(exclusive=True)
-        elif hog := self._hog():
-            batch = self._engine.take(exclusive=True, except_topic=hog)
-        if batch and self._attempts.errors:  # It may be the very batch that has just failed.
+            batch = self._engine.take(self._receipts, exclusive=True)
+        elif topic := self._topic_in_every_slot():
+            batch = self._engine.take(self._receipts, exclusive=True, except_topic=topic)
+        if batch and self._policy.errors:  # It may be the very batch that has just failed.
             batch.rollback()
             return True
         return batch or self._is_ending()
 
-    def _hog(self) -> str | None:
+    def _topic_in_every_slot(self) -> str | None:
         """The topic that is stuck in every slot, if the spare one is free."""
         if self._slots == 1 or time.monotonic() - self._last_free < _STUCK_AFTER:
             return None
@@ -90,7 +93,7 @@ class Runner(ABC, Generic[R]):
 
     def _is_ending(self) -> bool:
         engine = self._engine
-        return self._ending or engine.stopped or bool(self._attempts.errors or engine.failure)
+        return self._ending or engine.stopped or bool(self._policy.errors or engine.failure)
 
     def _begin_ending(self) -> None:
         self._ending = True
@@ -108,7 +111,7 @@ class Runner(ABC, Generic[R]):
             log.warning(
                 "%d handlers did not end in time; their batches stay unfinished", len(self._running)
             )
-        if errors := self._attempts.errors:
+        if errors := self._policy.errors:
             for error in errors[1:]:
                 log.error("another handler failed too", exc_info=error)
             raise errors[0]
@@ -118,7 +121,7 @@ def _check_dead_letter_topic(engine: Engine[R], topic: str) -> None:
     store = engine.connection.store
     if not isinstance(topic, str) or not topic:
         raise ConfigError(f"dead_letter_topic must be a topic name, not {topic!r}")
-    if topic in engine.plan.topics:
+    if topic in engine.config.topics:
         raise ConfigError(
             f"the dead-letter topic {topic!r} is in the subscription, so its records would fail "
             "again without end: rename it, or leave it out with exclude="
@@ -127,7 +130,7 @@ def _check_dead_letter_topic(engine: Engine[R], topic: str) -> None:
         raise ConfigError(
             "dead letters go out with commits: use a source that can write, and give it a group"
         )
-    if store.is_transactional and engine.plan.start.function:
+    if store.is_transactional and engine.config.start.function:
         raise ConfigError(
             "dead letters cannot be written exactly once while your own store has the offsets: "
             "leave out exactly_once, or keep the offsets in the group"

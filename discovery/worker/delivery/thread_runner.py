@@ -20,6 +20,7 @@ class ThreadRunner(Runner[R]):
             else:
                 while not isinstance(batch := self._notifier.wait_for(self._look), bool):
                     self._settle(batch)
+                    self._receipts.clear()
         self._conclude()
 
     def _run_on_threads(self) -> None:
@@ -32,11 +33,12 @@ class ThreadRunner(Runner[R]):
 
         for _ in range(self._slots + 1):
             in_background(serve, "handler")
-        grace = self._engine.plan.tuning.stop_grace
+        grace = self._engine.config.tuning.stop_grace
         try:
             while not isinstance(batch := self._notifier.wait_for(self._look), bool):
                 self._running[ticket := object()] = batch
                 tickets.put(ticket)
+                self._receipts.clear()
         except KeyboardInterrupt:
             grace = 0
             raise
@@ -48,7 +50,7 @@ class ThreadRunner(Runner[R]):
 
     def _settle(self, batch: BufferedBatch[R]) -> None:
         with suppress(StopIteration):
-            self._attempts.settle(batch).send(None)
+            self._policy.settle(batch).send(None)
 
     async def _call(self, batch: Batch[R]) -> object:
         return self._handler(batch)

@@ -17,7 +17,10 @@ log = logging.getLogger("discovery")
 
 
 class RetryingReader(Generic[R]):
-    """Remembers each change of the assignment until the reader has accepted it."""
+    """Remembers each change of the assignment until the reader has accepted it.
+
+    Only the fetch thread calls it; other threads may read why it fails.
+    """
 
     def __init__(self, reader: Reader[R], clock: Clock) -> None:
         self.assigning = Backoff()
@@ -27,12 +30,8 @@ class RetryingReader(Generic[R]):
         self._to_assign: dict[Partition, PartitionQueue[R]] = {}
         self._to_unassign: set[Partition] = set()
 
-    @property
-    def is_settled(self) -> bool:
-        return not (self._to_assign or self._to_unassign or self.reading.failure)
-
-    def assign(self, lanes: Iterable[PartitionQueue[R]]) -> None:
-        self._to_assign.update((lane.partition, lane) for lane in lanes)
+    def assign(self, queues: Iterable[PartitionQueue[R]]) -> None:
+        self._to_assign.update((queue.partition, queue) for queue in queues)
         self._apply()
 
     def unassign(self, partitions: Collection[Partition]) -> None:
@@ -81,12 +80,12 @@ class RetryingReader(Generic[R]):
             if leaving := [p for p in partitions if p in self._to_unassign]:
                 self._reader.unassign(leaving)
                 self._to_unassign.difference_update(leaving)
-            if lanes := [self._to_assign[p] for p in partitions if p in self._to_assign]:
-                offsets = {lane.partition: lane.next_offset for lane in lanes}
+            if queues := [self._to_assign[p] for p in partitions if p in self._to_assign]:
+                offsets = {queue.partition: queue.buffer.end for queue in queues}
                 epochs = {
-                    lane.partition: epoch
-                    for lane in lanes
-                    if (epoch := lane.epoch_at(lane.next_offset))
+                    queue.partition: epoch
+                    for queue in queues
+                    if (epoch := queue.epoch_at(queue.buffer.end))
                 }
                 self._reader.assign_at_epochs(offsets, epochs)
                 for partition in offsets:

@@ -1,0 +1,189 @@
+"""One partition's queue in the channel."""
+
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Generic
+
+from discovery.channel.batch import BufferedBatch, OffsetRange
+from discovery.channel.buffer import ONE_RECORD, Buffer, Chunk, Size
+from discovery.channel.offsets import OffsetTracker
+from discovery.channel.pauses import PauseReason
+from discovery.model.partition import LeaderEpoch, LogEnd, Partition
+from discovery.model.record import R
+
+if TYPE_CHECKING:
+    from discovery.channel.channel import Channel
+
+
+class QueueState(Enum):
+    OPEN = auto()
+    DRAINING = auto()
+    """Its records are gone from the source, so those that are buffered are still handed out."""
+    DISCARDED = auto()
+    """The offset was reset, so nothing more is handed out."""
+    REVOKED = auto()
+    """Nothing more is handed out, and another worker reads on from the committed offset."""
+
+
+class PartitionQueue(Generic[R]):
+    """One unbroken stretch of reading a partition. Any thread may read it.
+
+    A recreation or a seek closes the queue and opens another, so that a late acknowledgement
+    cannot move the new position. Each field has one thread that writes it, as listed below.
+    """
+
+    def __init__(
+        self, channel: "Channel[R]", partition: Partition, offset: int, end: int | None = None
+    ) -> None:
+        self.channel = channel
+        self.partition = partition
+        self.end = end
+        """Where a bounded read stops."""
+        self.paused_for: set[PauseReason] = set()
+        """Each reason is added and removed by the thread that decides it."""
+
+        # The fetch thread's:
+        self.buffer = Buffer[R](offset, offset)
+        self.epoch: LeaderEpoch | None = None
+        """Of the last record fetched."""
+        self.is_out_of_range = False
+        self.unreadable: str | None = None
+
+        # The control thread's:
+        self.state = QueueState.OPEN
+        self.approved = self.buffer if channel.checks_topic_ids else None
+        """If set, the buffer to hand out from: the last one checked, or the one at closing."""
+        self.checked_fetches = 0
+        """The topic had the same id after so many of the buffer's fetches."""
+        self.log_end: LogEnd | None = None
+        """When last looked up."""
+        self.previous: PartitionQueue[R] | None = None
+        """The queue before a gap in the log, whose unfinished batches hold the position back."""
+
+        # The application's:
+        self.offsets = OffsetTracker[R](offset)
+        self.gated_at: int | None = offset
+        """The position to report until the application has had the event that opens this queue."""
+        self.retried_for: str | None = None
+        """The class of the error for which a handler is being retried."""
+
+    def take(
+        self, receipts: list[BufferedBatch[R]], unread: list[OffsetRange[R]], limit: Size
+    ) -> BufferedBatch[R] | None:
+        """Hand out the first records of `unread`, which the caller has from `offsets`."""
+        if self.previous and self.previous.has_records_ready:
+            return None
+        if not (found := self._first_ready(self.approved or self.buffer, unread, limit)):
+            return None
+        receipts.append(batch := BufferedBatch(self, *found))
+        # Checked again, or the control thread might release a partition that has a batch in hand.
+        if batch.claim() and not self.is_discarded:
+            self.channel.note_change(self)
+            return batch
+        batch.rollback()
+        receipts.pop()
+        return None
+
+    def close(self, state: QueueState) -> None:
+        """Accept no more records. For the control thread."""
+        if not self.is_discarded:
+            self.approved = self.approved or self.buffer
+            self.state = state
+            self.channel.note_change(self)
+
+    def set_paused(self, reason: PauseReason, paused: bool) -> None:
+        if paused != (reason in self.paused_for):
+            (self.paused_for.add if paused else self.paused_for.discard)(reason)
+            self.channel.note_change(self)
+
+    def epoch_at(self, offset: int) -> LeaderEpoch | None:
+        """What must still hold of the log for reading to go on at `offset`."""
+        last = self.epoch
+        return last and LeaderEpoch(last.epoch, min(last.offset, offset))
+
+    @property
+    def position(self) -> int:
+        """The first offset not finished: everything before it may be committed."""
+        if (gated_at := self.gated_at) is not None:
+            return gated_at
+        if self.previous and not self.previous.is_drained:
+            return self.previous.position
+        buffer, (unread, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
+        return min([buffer.skip_gap(unread[0].start), *(batch.first_offset for batch in in_hand)])
+
+    @property
+    def is_open(self) -> bool:
+        return self.state is QueueState.OPEN
+
+    @property
+    def is_discarded(self) -> bool:
+        return self.state in (QueueState.DISCARDED, QueueState.REVOKED)
+
+    @property
+    def is_paused(self) -> bool:
+        """By the application."""
+        return self.partition in self.channel.pauses
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether anything has been fetched since the topic's id was last checked."""
+        return self.buffer.fetches != self.checked_fetches
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.channel.checks_topic_ids and self.is_open and self.is_unchecked
+
+    @property
+    def is_fetched_to_end(self) -> bool:
+        return self.end is not None and self.buffer.end >= self.end
+
+    @property
+    def is_handed_out_to_end(self) -> bool:
+        buffer, unread = self.approved or self.buffer, self.offsets.unread()
+        return len(unread) == 1 and buffer.skip_gap(unread[0].start) >= (self.end or 0)
+
+    @property
+    def wants_records(self) -> bool:
+        is_waiting = self.gated_at is not None or self.paused_for or self.is_paused
+        return self.is_open and not (is_waiting or self.is_out_of_range or self.is_fetched_to_end)
+
+    @property
+    def has_batch_in_hand(self) -> bool:
+        return bool(self.offsets.snapshot()[1])
+
+    @property
+    def has_records_ready(self) -> bool:
+        """Whether it has any to hand out, here or from before a gap, were it not paused."""
+        if self._first_ready(self.approved or self.buffer, self.offsets.unread(), ONE_RECORD):
+            return True
+        return bool(self.previous and self.previous.has_records_ready)
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether it has nothing to hand out, and no batch in hand."""
+        buffer, (unread, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
+        if in_hand or self._first_ready(buffer, unread, ONE_RECORD):
+            return False
+        return not self.previous or self.previous.is_drained
+
+    @property
+    def unfetched(self) -> range:
+        """The offsets that the source is known to have beyond the buffer."""
+        end = self.end or (self.log_end.readable if self.log_end else 0)
+        return range((self.approved or self.buffer).end, end)
+
+    @property
+    def reported_end(self) -> int | None:
+        if self.end is not None or self.log_end is None:
+            return self.end
+        return max(self.log_end.written, self.buffer.end)
+
+    def _first_ready(
+        self, buffer: Buffer[R], unread: list[OffsetRange[R]], limit: Size
+    ) -> tuple[OffsetRange[R], Chunk[R]] | None:
+        if self.is_discarded:
+            return None
+        # An open queue waits for dropped records to be fetched again. A closed one cannot.
+        for offsets in unread[:1] if self.is_open else unread:
+            if chunk := offsets.chunk or buffer.read(offsets.start, offsets.stop, limit):
+                return offsets, chunk
+        return None
