@@ -33,25 +33,22 @@ class FakeClock:
         self._now += seconds
 
 
-def can_be_interrupted(frame, event):
-    """Whether Python looks for signals at this profiler event."""
-    # Closing a generator expression counts as a call too, but runs no code.
-    return event in ("call", "c_return") and frame.f_code.co_name != "<genexpr>"
-
-
 def is_interrupted(function, nth):
-    """Call it, with a Ctrl-C at the `nth` point where Python looks for signals."""
+    """Call it, with a Ctrl-C before its `nth` bytecode instruction, wherever Python checks."""
     points = count()
 
-    def interrupt(frame, event, _argument):
-        if can_be_interrupted(frame, event) and next(points) == nth:
+    def trace(frame, event, _argument):
+        frame.f_trace_opcodes = True
+        # Closing a generator expression runs its frame, but nothing can be raised from there.
+        if event == "opcode" and next(points) >= nth and frame.f_code.co_name != "<genexpr>":
             raise KeyboardInterrupt
+        return trace
 
     try:
-        sys.setprofile(interrupt)
+        sys.settrace(trace)
         function()
     except KeyboardInterrupt:
         return True
     finally:
-        sys.setprofile(None)
+        sys.settrace(None)
     return False

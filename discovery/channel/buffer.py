@@ -96,7 +96,7 @@ class Buffer(NamedTuple, Generic[R]):
         return Buffer(start, end, tuple(chunks), self.fetches)
 
     def read(self, start: int, stop: int, limit: Size) -> Chunk[R] | None:
-        """The first records from `start` and before `stop`: one at least, and else within `limit`."""
+        """The first records from `start` and before `stop`: within `limit`, but one at least."""
         if start < self.start:
             return None
         found: Chunk[R] | None = None

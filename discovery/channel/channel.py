@@ -1,7 +1,6 @@
 """The channel: partition queues that take turns, within one capacity."""
 
-from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic
 
@@ -62,7 +61,7 @@ class Channel(Generic[R]):
         """How many fetched records wait for room. The fetch thread's."""
         self.has_idle_handler = False
         """Whether the last exclusive take found only busy partitions. The application's."""
-        self._turns: deque[PartitionQueue[R]] = deque()
+        self._turns: Iterator[PartitionQueue[R]] = iter(())
         self._outputs: dict[PendingOutputs[R], SetOnce[Outcome[R]]] = {}
 
     def take(
@@ -77,27 +76,21 @@ class Channel(Generic[R]):
         With `exclusive`, a queue gives nothing while it has a batch in hand. The batch is first
         noted in `receipts`, so that it can be rolled back after a `KeyboardInterrupt`.
         """
-        turns, is_new_round, has_met_busy = self._turns, False, False
-        while True:
-            try:
-                queue = turns.popleft()
-            except IndexError:
-                if is_new_round:
-                    break
-                turns += self.occupied.copy()
-                is_new_round = True
-                continue
-            if queue.is_paused:
-                continue
-            unread, in_hand = (
-                queue.offsets.snapshot() if exclusive else (queue.offsets.unread(), ())
-            )
-            if in_hand or queue.partition.topic == except_topic:
-                has_met_busy = True
-            elif batch := queue.take(receipts, unread, self.batch_limit):
-                self.has_idle_handler = False
-                self.counters.take_attempts.add(len(batch))
-                return batch
+        has_met_busy = False
+        for is_new_round in (False, True):
+            if is_new_round:
+                self._turns = iter([*self.occupied.copy()])
+            for queue in self._turns:
+                if queue.is_paused:
+                    continue
+                offsets = queue.offsets
+                unread, in_hand = offsets.snapshot() if exclusive else (offsets.unread(), ())
+                if in_hand or queue.partition.topic == except_topic:
+                    has_met_busy = True
+                elif batch := queue.take(receipts, unread, self.batch_limit):
+                    self.has_idle_handler = False
+                    self.counters.take_attempts.add(len(batch))
+                    return batch
         self.has_idle_handler = has_met_busy
         self.counters.take_attempts.add(1)
         return None

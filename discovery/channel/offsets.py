@@ -20,6 +20,10 @@ class OffsetTracker(Generic[R]):
         self._unfinished: dict[BufferedBatch[R], None] = {}
         self._rolled_back: dict[BufferedBatch[R], None] = {}
 
+    @property
+    def has_rollbacks(self) -> bool:
+        return bool(self._rolled_back)
+
     def add(self, batch: BufferedBatch[R]) -> None:
         self._unfinished[batch] = None
 

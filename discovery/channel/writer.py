@@ -1,6 +1,7 @@
 """The fetch thread's side of the channel: filling it, freeing it, and backpressure."""
 
 from collections.abc import Iterable, Sequence
+from operator import sub
 from typing import Generic
 
 from discovery.channel.batch import OffsetRange
@@ -16,7 +17,7 @@ _FILL_AFTER_DROPPING = 0.75  # One read takes at most a quarter of the channel.
 
 
 class ChannelWriter(Generic[R]):
-    """Owns every queue's buffer, and the count of the room in use. Only the fetch thread calls it."""
+    """Owns every queue's buffer, and the count of the room in use. On the fetch thread."""
 
     def __init__(self, channel: Channel[R]) -> None:
         self.rewound: set[PartitionQueue[R]] = set()
@@ -75,9 +76,10 @@ class ChannelWriter(Generic[R]):
     def enforce_budgets(self) -> None:
         """Pause each partition that has a backlog, and cut it back to an equal budget."""
         channel, queues = self._channel, self._refetchable()
-        fills = [self._fill(channel.occupied[queue]) for queue in queues]
-        room = _FILL_AFTER_DROPPING - self._fill(self._used_with_outputs()) + sum(fills)
-        share, (records, size) = equal_share(fills, room), channel.batch_limit
+        sizes = [queue.buffer.size for queue in queues]
+        others = Size(*map(sub, self._used_with_outputs(), total(sizes)))
+        share = equal_share(list(map(self._fill, sizes)), _FILL_AFTER_DROPPING - self._fill(others))
+        records, size = channel.batch_limit
         budget = Size(
             max(records, int(share * channel.capacity.records)),
             max(size, int(share * channel.capacity.bytes)),
@@ -90,19 +92,22 @@ class ChannelWriter(Generic[R]):
             ):
                 self._rewind(queue, buffer.between(buffer.start, kept.next_offset))
                 self._free(queue)
-        # Otherwise batches that are rolled back again and again could fill the channel.
-        self._drop_all_of(queue for queue in queues if queue.offsets.unread()[0].chunk)
 
-    def _drop_all_of(self, queues: Iterable[PartitionQueue[R]]) -> None:
-        outputs = self._outputs_size()
+    def drop_rolled_back(self) -> bool:
+        """Make room at the expense of rolled-back batches, and say whether any had to go."""
+        return self._drop_all_of(q for q in self._refetchable() if q.offsets.unread()[0].chunk)
+
+    def _drop_all_of(self, queues: Iterable[PartitionQueue[R]]) -> bool:
+        outputs, has_dropped = self._outputs_size(), False
         for queue in queues:
             if self._fill(total([self._used, outputs])) <= _FILL_AFTER_DROPPING:
-                return
+                break
             buffer, unread = queue.buffer, queue.offsets.unread()
             if buffer.chunks:
                 self._rewind(queue, buffer.between(buffer.start, buffer.skip_gap(buffer.start)))
-            unread[0].chunk = None
+            unread[0].chunk, has_dropped = None, True
             self._free(queue)
+        return has_dropped
 
     def _free(self, queue: PartitionQueue[R]) -> None:
         """Let go of the records that no longer wait to be handed out, and count the rest."""
@@ -167,8 +172,9 @@ class ChannelWriter(Generic[R]):
         return records > limit.records or (records > 1 and size > limit.bytes)
 
     def _outputs_size(self) -> Size:
-        # A transaction holds a paused partition's outputs back, perhaps for ever.
-        return total(o.size for o in self._channel.pending_outputs() if not o.queue.is_paused)
+        # Outputs may wait for a rolled-back batch, which may need room to be fetched again.
+        pending = self._channel.pending_outputs()
+        return total(each.size for each in pending if not each.queue.offsets.has_rollbacks)
 
     def _used_with_outputs(self) -> Size:
         return total([self._used, self._outputs_size()])

@@ -19,7 +19,7 @@ from discovery.runtime.waiting import JITTER, RETRY, Clock, Notifier, cpu_time
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Steps = Coroutine[Any, Any, T]
+Steps = Coroutine["Call[Any]", None, T]
 
 
 class Call(Generic[T]):

@@ -169,7 +169,7 @@ class Engine(Generic[R]):
         if self.channel.events.queued and not self.stopped:
             self.channel.events.deliver(self._receive, after_finished=exclusive)
             self.check()
-        # A starved commit takes one batch's time for each of its steps, and the claims would expire.
+        # Each step of a starved commit waits for a whole batch, and the claims would expire.
         if self.stopped or (self.is_starved and self.control.commits.is_heartbeat_overdue):
             return None
         return self.channel.take(receipts, exclusive=exclusive, except_topic=except_topic)

@@ -1,170 +1,241 @@
-from contextlib import suppress
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from discovery import ChannelFullError, Partition, PlainRecord
-from discovery.channel import Channel, Notice, PartitionQueue
+from discovery import Partition, PlainRecord
+from discovery.channel import Channel, PartitionQueue, PauseReason, QueuedEvent
+from discovery.channel.buffer import Size
+from discovery.channel.writer import ChannelWriter, equal_share
+from discovery.source import Fetched
 
 
-def channel_of(capacity=100, byte_capacity=2**30, transaction_capacity=100, batch_size=1):
-    return Channel(capacity, byte_capacity, transaction_capacity, batch_size)
+class Rig:
+    """Both sides of a channel, on one thread."""
 
+    def __init__(self, capacity=100, byte_capacity=2**30, batch_size=1):
+        self.channel = Channel(Size(capacity, byte_capacity), batch_size)
+        self.writer = ChannelWriter(self.channel)
 
-def lane_of(topic="a"):
-    return PartitionQueue(Partition(topic, 0), 0)
+    def queue(self, topic="a"):
+        queue = PartitionQueue(self.channel, Partition(topic, 0), 0)
+        queue.gated_at = None
+        return queue
 
+    def put(self, queue, count, size=1, only=lambda offset: True):
+        self.writer.follow_changes()
+        offsets = range(queue.buffer.end, queue.buffer.end + count)
+        records = [PlainRecord(queue.partition, offset, b"") for offset in filter(only, offsets)]
+        fetched = Fetched(queue.partition, records, offsets.stop, size * len(records))
+        return self.writer.put([(queue, fetched)])
 
-def delivery(lane, count, size=1):
-    offsets = range(lane.next_offset, lane.next_offset + count)
-    records = [PlainRecord(lane.partition, offset, b"") for offset in offsets]
-    return lane, records, offsets.stop, size * count
+    def take(self, **how):
+        return self.channel.take([], **how)
 
-
-def put(channel, lane, count, size=1):
-    with channel.putting(keep_alive=0) as staged:
-        staged.append(delivery(lane, count, size))
-
-
-def drain(channel, **how):
-    return list(iter(lambda: channel.take(**how), None))
+    def drain(self, **how):
+        return list(iter(lambda: self.take(**how), None))
 
 
 def names(batches):
     return [f"{batch.partition.topic}{batch.first_offset}" for batch in batches]
 
 
+def spans(batches):
+    return [(batch.first_offset, batch.next_offset) for batch in batches]
+
+
 def test_the_trace_of_flumes_memory_channel():
-    channel, lane = channel_of(capacity=5, transaction_capacity=3), lane_of()
+    rig = Rig(capacity=5)
+    queue = rig.queue()
 
     def counters():
-        now = channel.status()
+        now = rig.channel.status()
         puts, takes = (now.put_attempts, now.put_successes), (now.take_attempts, now.take_successes)
         return now.size, 100 * now.size / now.capacity, *puts, *takes
 
     def take_two(settle):
-        taken = [channel.take(), channel.take()]
+        taken = [rig.take(), rig.take()]
         for batch in filter(None, taken):
             getattr(batch, settle)()
         return [batch and batch.first_offset for batch in taken]
 
-    put(channel, lane, 3)
+    assert rig.put(queue, 3)
     assert counters() == (3, 60.0, 3, 3, 0, 0)
-    with pytest.raises(ChannelFullError):
-        put(channel, lane, 3)
+    assert not rig.put(queue, 3)
     assert counters() == (3, 60.0, 6, 3, 0, 0)
-    with suppress(InterruptedError), channel.putting(keep_alive=0) as staged:
-        staged.append(delivery(lane, 2))
-        raise InterruptedError
-    assert counters() == (3, 60.0, 8, 3, 0, 0)
     assert take_two("rollback") == [0, 1]
-    assert counters() == (3, 60.0, 8, 3, 2, 0)
+    assert counters() == (3, 60.0, 6, 3, 2, 0)
     assert take_two("ack") == [0, 1]
-    assert counters() == (1, 20.0, 8, 3, 4, 2)
+    assert counters() == (1, 20.0, 6, 3, 4, 2)
     assert take_two("ack") == [2, None]
-    assert counters() == (0, 0.0, 8, 3, 6, 3)
-    with pytest.raises(ValueError, match="at most 3"):
-        put(channel, lane, 4)
-    assert counters() == (0, 0.0, 12, 3, 6, 3)
+    assert counters() == (0, 0.0, 6, 3, 6, 3)
 
 
 def test_a_take_keeps_its_room_until_it_is_finished():
-    channel, lane = channel_of(capacity=1), lane_of()
-    put(channel, lane, 1)
-    batch = channel.take()
-    with pytest.raises(ChannelFullError):
-        put(channel, lane, 1)
-    assert channel.jammed
+    rig = Rig(capacity=1)
+    rig.put(queue := rig.queue(), 1)
+    batch = rig.take()
+    assert not rig.put(queue, 1)
+    assert rig.channel.is_full_of_unfinished_batches
     batch.ack()
-    assert not channel.jammed
-    put(channel, lane, 1)
+    assert not rig.channel.is_full_of_unfinished_batches
+    assert rig.put(queue, 1)
 
 
 def test_bytes_bound_it_too_but_one_huge_record_passes():
-    channel, lane = channel_of(byte_capacity=100), lane_of()
-    put(channel, lane, 1, size=1000)
-    with pytest.raises(ChannelFullError):
-        put(channel, lane, 1)
+    rig = Rig(byte_capacity=100)
+    rig.put(queue := rig.queue(), 1, size=1000)
+    assert not rig.put(queue, 1)
+    assert len(rig.take()) == 1
 
 
-def test_lanes_are_served_in_turn():
-    channel = channel_of()
-    put(channel, lane_of("a"), 3)
-    put(channel, lane_of("b"), 2)
-    assert names(drain(channel)) == ["a0", "b0", "a1", "b1", "a2"]
+def test_queues_are_served_in_turn():
+    rig = Rig()
+    rig.put(rig.queue("a"), 3)
+    rig.put(rig.queue("b"), 2)
+    assert names(rig.drain()) == ["a0", "b0", "a1", "b1", "a2"]
 
 
-def test_an_exclusive_take_passes_over_a_busy_lane():
-    channel = channel_of()
-    put(channel, lane_of("a"), 2)
-    put(channel, lane_of("b"), 2)
-    first = drain(channel, exclusive=True)
+def test_an_exclusive_take_passes_over_a_busy_queue():
+    rig = Rig()
+    rig.put(rig.queue("a"), 2)
+    rig.put(rig.queue("b"), 2)
+    first = rig.drain(exclusive=True)
     first[1].ack()
-    assert names(first + drain(channel, exclusive=True)) == ["a0", "b0", "b1"]
+    assert names(first + rig.drain(exclusive=True)) == ["a0", "b0", "b1"]
 
 
-def test_batches_are_merged_and_cut_by_count_and_by_size():
-    channel, lane = channel_of(byte_capacity=3200, batch_size=4), lane_of()
-    for count, size in [(1, 1), (2, 1), (6, 1), (3, 50)]:
-        put(channel, lane, count, size)
-    spans = [(batch.first_offset, batch.next_offset) for batch in drain(channel)]
-    assert spans == [(0, 3), (3, 7), (7, 9), (9, 11), (11, 12)]
+def test_reads_are_merged_and_cut_into_batches_by_count_and_by_size():
+    rig = Rig(capacity=2000, byte_capacity=32_000, batch_size=400)
+    queue = rig.queue()
+    for count, size in [(1, 1), (2, 1), (600, 1), (300, 5)]:
+        rig.put(queue, count, size)
+    assert spans(rig.drain()) == [(0, 400), (400, 762), (762, 903)]
 
 
-def test_a_notice_waits_for_earlier_records_and_holds_up_only_its_own_topic():
-    channel, lane = channel_of(), lane_of("a")
-    put(channel, lane, 1)
-    for notice in [Notice("gone", "a", after=[lane]), Notice("back", "a"), Notice("new", "b")]:
-        channel.post(notice)
-    taken = [item.message if isinstance(item, Notice) else "a0" for item in drain(channel)]
-    assert taken == ["new", "a0", "gone", "back"]
+def test_a_batch_comes_again_as_it_was_though_more_has_arrived():
+    rig = Rig(batch_size=10)
+    rig.put(queue := rig.queue(), 3)
+    rig.take().rollback()
+    rig.put(queue, 3)
+    assert spans(rig.drain()) == [(0, 3), (3, 6)]
+
+
+def test_an_event_waits_for_earlier_records_and_holds_up_only_its_own_topic():
+    rig, got = Rig(), []
+    rig.put(queue := rig.queue("a"), 1)
+    for event in [("gone", "a", [queue]), ("back", "a"), ("new", "b")]:
+        rig.channel.events.post(QueuedEvent(*event))
+    for _ in range(2):
+        rig.channel.events.deliver(lambda message: not got.append(message), after_finished=False)
+        got.extend(names(rig.drain()))
+    assert got == ["new", "a0", "gone", "back"]
 
 
 def test_outputs_keep_their_room_until_released_and_go_with_a_rollback():
-    channel, lane = channel_of(capacity=1), lane_of()
-    put(channel, lane, 1)
+    rig = Rig(capacity=1)
+    channel, queue = rig.channel, rig.queue()
+    rig.put(queue, 1)
     for value, settle in [("dropped", "rollback"), ("kept", "ack")]:
-        batch = channel.take()
+        batch = rig.take()
         batch.send("out", value)
         getattr(batch, settle)()
-    assert [out.value for parcel in channel.outbox() for out in parcel.outputs] == ["kept"]
-    with pytest.raises(ChannelFullError):
-        put(channel, lane, 1)
-    assert not channel.jammed
-    channel.release(channel.outbox())
-    put(channel, lane, 1)
+    assert [out.value for each in channel.pending_outputs() for out in each.outputs] == ["kept"]
+    assert not rig.put(queue, 1)
+    assert not channel.is_full_of_unfinished_batches
+    channel.release_outputs(channel.pending_outputs())
+    assert rig.put(queue, 1)
 
 
-STEPS = ["put", "put", "take", "take", "ack", "rollback", "shed", "rewind", "pause", "resume"]
+def test_a_pause_keeps_the_buffer_until_its_room_is_needed():
+    rig = Rig(batch_size=50)
+    rig.put(queue := rig.queue(), 70)
+    rig.take().rollback()
+    rig.channel.set_paused(["a"], True)
+    rig.writer.drop_paused()
+    assert (rig.take(), rig.channel.status().size) == (None, 70)
+    rig.put(rig.queue("b"), 30)
+    rig.writer.drop_paused()
+    assert (rig.channel.status().size, queue.position, queue.buffer.end) == (30, 0, 0)
 
 
-@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 11)), min_size=30, max_size=150))
-def test_the_position_is_always_the_first_unfinished_offset(steps):
-    channel, lanes = channel_of(capacity=24, batch_size=3), [lane_of("a"), lane_of("b")]
-    taken, finished = [], {lane: [] for lane in lanes}
+@pytest.mark.parametrize(
+    ("kept", "again"), [({0, 1, 2, 3}, [(0, 2)]), ({1, 2}, [(1, 2)]), ({2, 3}, [])]
+)
+def test_only_the_rolled_back_records_come_again_after_a_second_fetch(kept, again):
+    rig = Rig(capacity=4, batch_size=2)
+    rig.put(queue := rig.queue(), 4)
+    first, second = rig.drain()
+    first.rollback()
+    second.ack()
+    rig.channel.set_paused(["a"], True)
+    rig.put(rig.queue("b"), 2)
+    rig.writer.drop_paused()
+    rig.take().ack()
+    rig.channel.set_paused(["a"], False)
+    rig.put(queue, 4, only=kept.__contains__)  # Compaction has removed the others.
+    assert spans(batches := rig.drain()) == again
+    for batch in batches:
+        batch.ack()
+    rig.channel.note_change(queue)
+    rig.writer.follow_changes()
+    assert queue.position == 4
+
+
+def test_backlogs_are_cut_to_equal_budgets_and_fetched_again_once_worked_down():
+    rig = Rig(batch_size=5)
+    queues = [rig.queue(topic) for topic in "abc"]
+    for queue, count in zip(queues, (55, 40, 5), strict=True):
+        rig.put(queue, count)
+    rig.writer.enforce_budgets()
+    assert [queue.buffer.end for queue in queues] == [35, 35, 5]
+    assert [queue.paused_for for queue in queues] == [{PauseReason.BACKPRESSURE}] * 2 + [set()]
+    for batch in rig.drain():
+        batch.ack()
+    rig.writer.follow_changes()
+    assert all(queue.wants_records for queue in queues)
+
+
+@given(st.lists(st.floats(0, 1), max_size=20), st.floats(0, 1))
+def test_an_equal_share_fills_the_room_and_no_more(demands, room):
+    share = equal_share(demands, room)
+    given_out = sum(min(demand, share) for demand in demands)
+    assert given_out == pytest.approx(min(room, sum(demands)), abs=1e-9)
+
+
+STEPS = ["put", "put", "take", "take", "ack", "rollback", "budgets", "drop", "pause", "resume"]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 11)), min_size=30, max_size=150),
+    st.sets(st.integers(0, 60)),
+)
+def test_the_position_is_always_the_first_unfinished_offset(steps, compacted):
+    rig = Rig(capacity=24, batch_size=3)
+    queues = [rig.queue("a"), rig.queue("b")]
+    taken, finished = [], {queue: [] for queue in queues}
     for step, number in steps:
-        lane = lanes[number % 2]
+        queue = queues[number % 2]
         if step == "put":
-            with suppress(ChannelFullError):
-                put(channel, lane, number)
+            rig.put(queue, number, only=lambda offset: offset not in compacted)
         elif step == "take":
-            taken += filter(None, [channel.take()])
+            taken += filter(None, [rig.take()])
         elif step in ("ack", "rollback") and taken:
             batch = taken.pop(number % len(taken))
             getattr(batch, step)()
             if step == "ack":
-                finished[batch.lane] += [record.offset() for record in batch]
-        elif step == "shed":
-            channel.shed()
-        elif step == "rewind":
-            channel.rewind(lane)
+                finished[batch.queue] += [record.offset() for record in batch]
+        elif step == "budgets":
+            rig.writer.enforce_budgets()
+        elif step == "drop":
+            rig.writer.drop_paused() if number % 2 else rig.writer.drop_rolled_back()
         elif step in ("pause", "resume"):
-            channel.set_paused(lane, step == "pause")
+            rig.channel.set_paused([queue.partition], step == "pause")
 
-        status = channel.status()
+        status = rig.channel.status()
         assert status.size + status.in_flight == status.held_bytes <= 24
         assert status.in_flight == sum(map(len, taken))
-        for lane, offsets in finished.items():
+        for queue, offsets in finished.items():
             assert len(offsets) == len(set(offsets))
-            assert lane.position == min(set(range(len(offsets) + 1)) - set(offsets))
+            first_unfinished = min(set(range(len(offsets) + 62)) - set(offsets) - compacted)
+            assert set(range(queue.position, first_unfinished)) <= compacted
+            assert queue.position <= first_unfinished

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import astuple
 from itertools import count
 
 from hypothesis import strategies as st
@@ -20,6 +21,7 @@ from discovery import (
     ownership,
 )
 from discovery.testing import MemoryCluster
+from discovery.worker.control.states import ACTIVE
 from discovery.worker.delivery.retry_policy import Abandoned, RetryPolicy
 from tests.support import FakeClock
 from tests.worker.stepping import Stepped
@@ -49,7 +51,7 @@ class Fleet(RuleBasedStateMachine):
         super().__init__()
         self.cluster, self.clock, self.serial = MemoryCluster(), FakeClock(), count()
         self.faults = Faults()
-        self.workers, self.in_hand = [], []
+        self.workers, self.in_hand, self.pins = [], [], {}
         self.finished = set()
         self.skipped = set()
         """By a reset."""
@@ -147,9 +149,23 @@ class Fleet(RuleBasedStateMachine):
             "instance": f"{number * 7 % 5}-{next(self.serial)}",
         }
         with suppress(TransientError):
-            self.workers.append(
-                Stepped(self.cluster, self.clock, rule=self.rule, tuning=TUNING, **options)
+            worker = Stepped(
+                self.cluster, self.clock, rule=self.rule, tuning=TUNING, pins=self.pins, **options
             )
+            self.workers.append(worker)
+
+    @rule(partition=partitions, number=numbers, unaware=numbers)
+    def pin(self, partition, number, unaware):
+        """Move a partition to another shard. One worker may not hear of it until the next move."""
+        self.pins = self.pins | {partition: number % 4}
+        for index, worker in enumerate(self.workers):
+            if index != unaware:
+                worker.pin(self.pins)
+
+    @rule(number=numbers, hang=st.booleans())
+    def delay_lookups(self, number, hang):
+        if worker := self.worker(number):
+            worker.lookups_hang = hang
 
     @rule(size=st.integers(1, 3))
     def rescale(self, size):
@@ -229,8 +245,11 @@ class Fleet(RuleBasedStateMachine):
     @invariant()
     def workers_hold_only_their_own(self):
         for worker in self.workers:
-            shard = worker.engine.config.shard
-            assert all(self.rule(p.topic, p.id, shard.count) == shard.index for p in worker.held)
+            index, count = astuple(worker.engine.config.shard)
+            pins = {p: pin for p, pin in worker.pins.items() if pin < count}
+            for owned in worker.engine.assignment.in_state(*ACTIVE):
+                p = owned.partition
+                assert pins.get(p, self.rule(p.topic, p.id, count)) == index
 
     @property
     def commits(self):
@@ -341,6 +360,8 @@ class Fleet(RuleBasedStateMachine):
             batch.rollback()
         for worker in self.workers:
             worker.pause([*"ab"], False)
+            worker.pin(self.pins)
+            worker.lookups_hang = False
         logs = [log for topic in "ab" for log in self.cluster.topics.get(topic, ())]
         self.calm_down()
         owners = Counter(partition for worker in self.workers for partition in worker.held)

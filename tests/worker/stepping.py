@@ -31,7 +31,7 @@ def step_control(engine):
 
 
 class Stepped:
-    def __init__(self, cluster, clock, *, group="g", instance=None, **changes):
+    def __init__(self, cluster, clock, *, group="g", instance=None, pins=None, **changes):
         plan = {
             "source": MemorySource(cluster, group),
             "topics": Topics.matching(".*"),
@@ -51,6 +51,7 @@ class Stepped:
             clock=clock,
             wall_clock=clock,
         )
+        self.pin(pins or {})
         self.engine.control.open(run_inline)
         self.lookups_hang = False
 
@@ -67,6 +68,10 @@ class Stepped:
 
     def pause(self, targets, paused=True):
         self.engine.channel.set_paused(targets, paused)
+
+    def pin(self, pins):
+        self.pins = pins
+        self.engine.control.reconciler.set_shards({self.engine.config.shard.index}, pins)
 
     def take(self, exclusive=False):
         """The next batch that can be had without time passing."""

@@ -7,15 +7,19 @@ from hypothesis import Phase, register_random, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from discovery import Commit, DataLossError
-from discovery.channel import Channel, PartitionQueue
+from discovery.channel import PartitionQueue
+from discovery.channel.writer import ChannelWriter
 from discovery.group.claims import Verdict, judge
 from discovery.runtime.waiting import JITTER
-from discovery.worker.control import committer
+from discovery.worker.control import claim_keeper
+from discovery.worker.control.assignment import Assignment
+from discovery.worker.control.commit_task import CommitTask
 from discovery.worker.control.committer import Committer
-from discovery.worker.control.loop import ControlLoop
-from discovery.worker.delivery import retry_policy as attempts
+from discovery.worker.control.discovery_task import DiscoveryTask
+from discovery.worker.control.states import State
+from discovery.worker.delivery import retry_policy
 from discovery.worker.delivery.dead_letters import dead_letter
-from discovery.worker.stalls import StallWatch
+from discovery.worker.stalls import StallWatchdog
 from tests.worker.simulation import MODES, Fleet
 
 register_random(JITTER)
@@ -31,14 +35,20 @@ def test_the_guarantees_hold(mode):
     run_state_machine_as_test(fleet_in(mode), settings=RUN)
 
 
-def drop_without_rewinding(channel, queue, rewind=Channel.rewind):
-    offset = queue.next_offset
-    rewind(channel, queue)
-    queue.next_offset = offset
+def drop_without_rewinding(writer, queue, buffer):
+    queue.buffer = buffer._replace(end=max(buffer.end, queue.buffer.end))
 
 
-def ready_unless_missing(self, store, outbox, positions):
-    return [each for each in outbox if each.partition.topic not in self._assignment.missing]
+def ready_unless_missing(self, store, pending, positions):
+    missing = self._assignment.missing
+    return [each for each in pending if each.queue.partition.topic not in missing]
+
+
+def release_and_read_on(assignment, partitions):
+    for owned in partitions:
+        assignment.move(owned, State.DRAINING)
+        assignment.move(owned, State.RELEASING)
+        owned.queue.close = lambda _: None
 
 
 def judge_without_resets(*arguments):
@@ -50,41 +60,37 @@ def dead_letter_that_never_leaves(*arguments):
 
 
 async def deliver_without_waiting(self, letter):
-    self.engine.control.send_ahead(letter)
+    self.engine.control.commits.send_ahead(letter)
 
 
-def pass_without_checking(self):
-    self._channel.pass_check(self._channel.begin_check())
-    return 1
+async def look_only_for_discovery(self, only=None, look=DiscoveryTask.look, *, counted=True):
+    return await look(self, only) if counted else set()
 
 
+FETCHED = property(lambda queue: queue.buffer.end)
 PLANTED = {
-    "commits what was fetched": (
-        "plain",
-        PartitionQueue,
-        "position",
-        property(lambda at: at.next_offset),
-    ),
-    "never yields": ("plain", committer, "judge", lambda *_: Verdict.KEEP),
+    "commits what was fetched": ("plain", PartitionQueue, "position", FETCHED),
+    "never yields": ("plain", claim_keeper, "judge", lambda *_: Verdict.KEEP),
     "ignores topic ids": ("plain", Commit, "offset_for", lambda commit, *_: commit.offset),
-    "drops records at a pause": ("plain", Channel, "rewind", drop_without_rewinding),
+    "drops records for good": ("plain", ChannelWriter, "_rewind", drop_without_rewinding),
     "keeps a missing topic's outputs": ("plain", Committer, "_ready", ready_unless_missing),
-    "loses dead letters": ("plain", attempts, "dead_letter", dead_letter_that_never_leaves),
-    "overwrites a reset": ("plain", committer, "judge", judge_without_resets),
-    "drops a refusal": ("plain", ControlLoop, "_commit_error", lambda *_: None),
-    "stalls in silence": ("plain", StallWatch, "check", lambda _: None),
+    "loses dead letters": ("plain", retry_policy, "dead_letter", dead_letter_that_never_leaves),
+    "overwrites a reset": ("plain", claim_keeper, "judge", judge_without_resets),
+    "drops a refusal": ("plain", CommitTask, "_commit_error", lambda *_: None),
+    "stalls in silence": ("plain", StallWatchdog, "check", lambda _: None),
     "lets the user's store pass a dead letter": (
         "own offsets",
-        attempts.RetryPolicy,
+        retry_policy.RetryPolicy,
         "_deliver",
         deliver_without_waiting,
     ),
     "hands out unchecked records": (
         "transactional",
-        ControlLoop,
-        "_check_topic_ids",
-        pass_without_checking,
+        DiscoveryTask,
+        "look",
+        look_only_for_discovery,
     ),
+    "reads on after a release": ("transactional", Assignment, "begin_release", release_and_read_on),
 }
 
 

@@ -26,7 +26,7 @@ from discovery import (
     Worker,
 )
 from discovery.testing import MemoryCluster, MemorySource
-from tests.support import can_be_interrupted, wait_until
+from tests.support import wait_until
 
 SINGLY = Tuning(batch_size=1)
 
@@ -93,7 +93,9 @@ def test_ctrl_c_at_any_call_loses_no_record(cluster, new_worker, way):
 
     def interrupt(frame, event, _):
         inside = "channel" in frame.f_code.co_filename or frame.f_code.co_name == "wait_for"
-        if inside and can_be_interrupted(frame, event) and next(calls) == nth:
+        # Closing a generator expression counts as a call too, but runs no code.
+        is_call = event in ("call", "c_return") and frame.f_code.co_name != "<genexpr>"
+        if inside and is_call and next(calls) == nth:
             raise KeyboardInterrupt
 
     for nth in range(24):

@@ -35,7 +35,7 @@ class Acquirer(Generic[R]):
         self._last_claimed: list[Partition] | None = None  # By a worker with this index.
 
     async def acquire(self) -> bool:
-        """Claim those pending partitions that can be claimed now, and say whether there were any."""
+        """Claim the partitions that can be claimed now, and say whether there were any."""
         context, assignment = self._context, self._assignment
         wanted = {
             owned.partition: owned
@@ -97,7 +97,7 @@ class Acquirer(Generic[R]):
         now, me, cluster_id = self._context.clock(), self._claims.me, self._connection.cluster_id
         claimed = [owned.partition for owned in self._assignment.in_state(*CLAIMED)]
         try:
-            # The claimed ones too: a worker that is already fenced must not take from its successor.
+            # The claimed ones too: a fenced worker must not take from its successor.
             found = self._claims.read(list(dict.fromkeys([*claimed, *partitions])))
         except TransientError:
             self._observed.clear()  # An outage silences a living rival too.

@@ -1,4 +1,4 @@
-"""The partitions that a worker owns, and how each change reaches the channel and the application."""
+"""A worker's partitions, and how each change reaches the channel and the application."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -86,7 +86,7 @@ class Assignment(Generic[R]):
             self._by_state[state][owned] = None
 
     def forget(self, partitions: Iterable[Partition]) -> list[PartitionQueue[R]]:
-        """Give the queues of those that were claimed. What they have buffered is still handed out."""
+        """Give the queues of those that were claimed. What is buffered is still handed out."""
         queues = []
         for owned in filter(None, [self.owned.pop(partition, None) for partition in partitions]):
             del self._by_state[owned.state][owned]

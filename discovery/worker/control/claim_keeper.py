@@ -127,7 +127,9 @@ class ClaimKeeper(Generic[R]):
         if found is None or verdict is Verdict.KEEP:
             return True
         if verdict is Verdict.FENCED:
-            self._stop_unless_for_another_job(store, owned, found.claim and found.claim.owner)
+            self._stop_unless_for_another_job(
+                store, owned, found.claim.owner if found.claim else None
+            )
             return False
         if self.intrusion:
             return True

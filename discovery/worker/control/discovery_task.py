@@ -108,10 +108,10 @@ class DiscoveryTask(Generic[R]):
         """With the reason, each topic that has long had no leader or that the reader is refused."""
         why = self._context.connection.offsets.why_unanswered
         for p, owned in self._assignment.owned.items():
-            if owned.unanswered and owned.unanswered[1] - owned.unanswered[0] >= _LONGEST_ELECTION:
-                # That would end a bounded read, which can still be completed.
-                if not (self._is_bounded and owned.state in CLAIMED):
-                    yield p.topic, f"{p} has not answered for a while: {why(p)}"
+            if not owned.unanswered or (self._is_bounded and owned.state in CLAIMED):
+                continue  # The event would end a bounded read, which can still be completed.
+            if owned.unanswered[1] - owned.unanswered[0] >= _LONGEST_ELECTION:
+                yield p.topic, f"{p} has not answered for a while: {why(p)}"
         for owned in self._assignment.in_state(*CLAIMED):
             if error := owned.queue.unreadable:
                 yield owned.partition.topic, error

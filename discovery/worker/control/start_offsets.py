@@ -44,7 +44,7 @@ class StartOffsets(Generic[R]):
     async def find(
         self, commits: Mapping[Partition, Commit | None]
     ) -> tuple[dict[Partition, int], dict[Partition, int]]:
-        """The start offsets that can be found now, and those of them that follow expired records."""
+        """The start offsets that can be found now, and those that follow expired records."""
         function, chosen = self._start.function, {p: self._choose(p, c) for p, c in commits.items()}
         if function and (asked := [p for p in commits if p not in self._recreated]):
             chosen |= await self._context.callbacks.call(_ask, function, asked)

@@ -46,6 +46,7 @@ class FetchLoop(Generic[R]):
         self._out_of_range: list[PartitionQueue[R]] = []  # After what is staged.
         self._full_since: float | None = None
         self._recount_at = 0.0
+        self._rollbacks_dropped_at = -math.inf
 
     def step(self, timeout: float) -> None:
         """Read once and put once; each may wait for `timeout` seconds."""
@@ -123,7 +124,7 @@ class FetchLoop(Generic[R]):
             self._writer.drop_paused()
             # An idle handler is reason to look at the budgets before waiting.
             is_hurried = self._channel.has_idle_handler and self._full_since is None
-            self._wait_for(self._has_room, 0 if is_hurried else timeout)
+            self._wait_for(self._has_room, 0 if is_hurried or self._is_impatient() else timeout)
         if not self._writer.put(self._staged):
             return False
         staged, self._staged = self._staged, []
@@ -145,8 +146,14 @@ class FetchLoop(Generic[R]):
             self._full_since = now
         empty = [queue for queue in self._fetching.values() if not queue.buffer.chunks]
         is_urgent = self._channel.has_idle_handler and any(queue.unfetched for queue in empty)
-        if is_urgent or (empty and now - self._full_since >= _PATIENCE):
+        if is_urgent or (empty and (now - self._full_since >= _PATIENCE or self._is_impatient())):
             self._writer.enforce_budgets()
+            if self._writer.drop_rolled_back():
+                self._rollbacks_dropped_at = now
+
+    def _is_impatient(self) -> bool:
+        """Batches that are rolled back again and again never make room, so waiting is in vain."""
+        return self._clock() - self._rollbacks_dropped_at < _PATIENCE
 
     def _mark_unreadable(self, unavailable: Unavailable) -> None:
         for partition, queue in self._fetching.items():
