@@ -173,7 +173,8 @@ def test_only_the_rolled_back_records_come_again_after_a_second_fetch(kept, agai
     rig.take().ack()
     rig.channel.set_paused(["a"], False)
     rig.put(queue, 4, only=kept.__contains__)  # Compaction has removed the others.
-    assert spans(batches := rig.drain()) == again
+    batches = rig.drain()
+    assert spans(batches) == again
     for batch in batches:
         batch.ack()
     rig.channel.note_change(queue)

@@ -122,9 +122,12 @@ class FetchLoop(Generic[R]):
         if not self._has_room():
             self._follow_queues()
             self._writer.drop_paused()
+            # Batches that are rolled back again and again never make room, however long the wait.
+            if self._clock() - self._rollbacks_dropped_at < _PATIENCE and not self._has_room():
+                self._drop_rolled_back()
             # An idle handler is reason to look at the budgets before waiting.
             is_hurried = self._channel.has_idle_handler and self._full_since is None
-            self._wait_for(self._has_room, 0 if is_hurried or self._is_impatient() else timeout)
+            self._wait_for(self._has_room, 0 if is_hurried else timeout)
         if not self._writer.put(self._staged):
             return False
         staged, self._staged = self._staged, []
@@ -146,14 +149,13 @@ class FetchLoop(Generic[R]):
             self._full_since = now
         empty = [queue for queue in self._fetching.values() if not queue.buffer.chunks]
         is_urgent = self._channel.has_idle_handler and any(queue.unfetched for queue in empty)
-        if is_urgent or (empty and (now - self._full_since >= _PATIENCE or self._is_impatient())):
+        if is_urgent or (empty and now - self._full_since >= _PATIENCE):
             self._writer.enforce_budgets()
-            if self._writer.drop_rolled_back():
-                self._rollbacks_dropped_at = now
+            self._drop_rolled_back()
 
-    def _is_impatient(self) -> bool:
-        """Batches that are rolled back again and again never make room, so waiting is in vain."""
-        return self._clock() - self._rollbacks_dropped_at < _PATIENCE
+    def _drop_rolled_back(self) -> None:
+        if self._writer.drop_rolled_back():
+            self._rollbacks_dropped_at = self._clock()
 
     def _mark_unreadable(self, unavailable: Unavailable) -> None:
         for partition, queue in self._fetching.items():
