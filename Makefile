@@ -1,17 +1,27 @@
 PYTHON ?= python3
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.14t 3.15
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test test-long lint broker bench chaos
+.PHONY: demo check test test-long test-interrupts lint broker bench chaos
 
 demo: .venv/.runtime
 	$(BIN)/partition-discovery demo $(ARGS)
+
+check: lint
+	$(BIN)/pytest -q -n 6 -m 'not (broker or slow or long)' $(ARGS)
 
 test: lint .venv/.ray
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-long: .venv/.dev .venv/.ray
 	$(BIN)/pytest -m long $(ARGS)
+
+test-interrupts: | $(BIN)/uv
+	@set -e; for python in $(PYTHONS); do for way in for poll close; do \
+		$(BIN)/uv run --quiet --no-project --isolated --python $$python --with tenacity \
+			--with platformdirs python -m tests.worker.interrupted $$way 1000; \
+	done; done
 
 lint: .venv/.dev .venv/.ray
 	$(BIN)/ruff check .

@@ -30,9 +30,11 @@ def fleet_in(mode):
     return type("Fleet", (Fleet,), {"modes": [mode]})
 
 
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("examples", [100, pytest.param(1500, marks=pytest.mark.long)])
 @pytest.mark.parametrize("mode", MODES)
-def test_the_guarantees_hold(mode):
-    run_state_machine_as_test(fleet_in(mode), settings=RUN)
+def test_the_guarantees_hold(mode, examples):
+    run_state_machine_as_test(fleet_in(mode), settings=settings(RUN, max_examples=examples))
 
 
 def drop_without_rewinding(writer, queue, buffer):
@@ -94,6 +96,8 @@ PLANTED = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("mode", "target", "name", "fault"), PLANTED.values(), ids=list(PLANTED))
 def test_the_simulation_catches_a_worker_that(monkeypatch, mode, target, name, fault):
     monkeypatch.setattr(target, name, fault)
