@@ -18,7 +18,7 @@ def bill(batch: Batch[Message]) -> None:
 
 
 retry = tenacity.Retrying(
-    retry=tenacity.retry_if_exception_type(OSError),  # Bad JSON will not get better.
+    retry=tenacity.retry_if_exception_type(OSError),  # Retrying cannot fix bad JSON.
     wait=tenacity.wait_exponential(multiplier=0.1, max=30),
 )
 servers = os.environ.get("KAFKA_SERVERS", "localhost:9092")

@@ -1,8 +1,8 @@
 """Use the discoverer alone, to tell a Consumer of your own what to read.
 
-Run one process a shard: `python examples/own_consumer.py 0/2`, then 1/2. It stores no offsets,
-so every run starts from the beginning. Offsets, and topics that are recreated, need care that
-`Worker` takes for you.
+Run one process per shard: `python examples/own_consumer.py 0/2`, then 1/2. It stores no offsets,
+so every run starts from the beginning. Unlike `Worker`, it leaves offset commits and recreated
+topics to you.
 """
 
 import os
@@ -25,7 +25,7 @@ discoverer = KafkaPartitionDiscoverer(
 signal.signal(signal.SIGINT, lambda *_: discoverer.wakeup())
 signal.signal(signal.SIGTERM, lambda *_: discoverer.wakeup())
 
-# The client insists on a group.id, but a Consumer that never subscribes joins no group.
+# The client requires a group.id, but a Consumer that never subscribes joins no group.
 consumer = Consumer({**config, "group.id": "own-consumer-example", "enable.auto.commit": False})
 
 with suppress(WakeupError), discoverer, closing(consumer):

@@ -1,6 +1,6 @@
 """Read every tenant's topic with two Ray actors, until Ctrl-C.
 
-It joins the cluster that RAY_ADDRESS names, or else starts one that keeps to this machine.
+It joins the cluster that RAY_ADDRESS names, or else starts one that uses only loopback.
 """
 
 import os

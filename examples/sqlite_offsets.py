@@ -1,4 +1,4 @@
-"""Keep rows and offsets in one SQLite transaction, so that a kill neither loses nor repeats one."""
+"""Keep rows and offsets in one SQLite transaction, so a crash loses and duplicates nothing."""
 
 import os
 import sqlite3

@@ -1,6 +1,6 @@
 """Read one worker's share of every tenant's topic, those created later included.
 
-Run one process a shard: `python examples/tenants.py 0/3`, then 1/3 and 2/3.
+Run one process per shard: `python examples/tenants.py 0/3`, then 1/3 and 2/3.
 """
 
 import os
@@ -19,7 +19,7 @@ signal.signal(signal.SIGINT, lambda *_: worker.stop())
 signal.signal(signal.SIGTERM, lambda *_: worker.stop())
 
 with worker:
-    for batch in worker:  # Asking for the next batch finishes this one.
+    for batch in worker:  # Asking for the next batch acknowledges this one.
         for record in batch:
             print(record.topic(), record.partition(), record.offset(), record.value())
         sys.stdout.flush()

@@ -10,5 +10,5 @@ RUN pip install --no-cache-dir .
 WORKDIR /app
 COPY examples/kubernetes/billing.py ./
 USER 10001
-# No shell in between, so that SIGTERM reaches the launcher.
+# The exec form uses no shell, so SIGTERM reaches the launcher.
 ENTRYPOINT ["partition-discovery"]

@@ -1,4 +1,4 @@
-# Headless: it gives each pod a name at which the others can send it hints.
+# This headless service gives each pod a DNS name to which the others can send hints.
 apiVersion: v1
 kind: Service
 metadata:
@@ -29,7 +29,7 @@ spec:
       labels:
         app: billing
     spec:
-      # Above --stop-timeout (25 s), so that the last commit is made.
+      # Keep this above --stop-timeout (25 s), so that the last offset commit is made.
       terminationGracePeriodSeconds: 30
       automountServiceAccountToken: false
       containers:
@@ -43,7 +43,7 @@ spec:
             - --pattern=tenant-.*
             - --rule=spread
             - --shard=env
-            # Kubernetes restarts the container, and counts it where people look.
+            # Leave restarts to Kubernetes, so that they show in the pod's restart count.
             - --max-restarts=0
             # On an IPv6 cluster, write [$(POD_IP)].
             - --http=$(POD_IP):9464
@@ -54,7 +54,7 @@ spec:
               value: kafka:9092
             - name: SHARD_COUNT
               value: "3"
-            # Its last part is the shard's index.
+            # The number that ends the pod's name is the shard's index.
             - name: POD_NAME
               valueFrom:
                 fieldRef:
