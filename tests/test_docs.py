@@ -1,4 +1,4 @@
-"""The manual's examples run, its commands exist and its links lead somewhere."""
+"""The manual's examples run, its commands exist, its links work and it can be searched."""
 
 import json
 import re
@@ -163,6 +163,30 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize(
+    ("term", "page", "heading"),
+    [
+        ("acknowledge", "concepts.md", "Batches, acknowledgement and redelivery"),
+        ("ACL", "security.md", "Required ACLs"),
+        ("backpressure", "concepts.md", "Backpressure"),
+        ("consumer lag", "operations.md", "Consumer lag"),
+        ("duplicates", "guarantees.md", "Duplicates"),
+        ("failover", "deployment.md", "Failover"),
+        ("high watermark", "operations.md", "Consumer lag"),
+        ("migration", "migrating.md", "Migrating"),
+        ("offset commit", "concepts.md", "Offset commits"),
+        ("prefetch", "guarantees.md", "Memory and prefetch"),
+        ("redelivery", "concepts.md", "Batches, acknowledgement and redelivery"),
+        ("troubleshooting", "operations.md", "Troubleshooting"),
+    ],
+)
+def test_a_search_for_a_kafka_term_finds_its_section(term, page, heading):
+    """Line breaks are kept, because grep does not find a term that is split over two lines."""
+    sections = re.split(r"(?m)^#+ ", (ROOT / "docs" / page).read_text())
+    [section] = [section for section in sections if section.startswith(f"{heading}\n")]
+    assert term.lower() in section.lower()
 
 
 def test_the_reference_names_everything_public():
