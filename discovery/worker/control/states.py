@@ -23,7 +23,7 @@ class State(Enum):
 
 TRANSITIONS = {
     State.PENDING: {State.WAITING_FOR_OWNER, State.READING},
-    State.WAITING_FOR_OWNER: {State.PENDING, State.READING},
+    State.WAITING_FOR_OWNER: {State.PENDING},
     State.READING: {State.OUT_OF_RANGE, State.DRAINING, State.REVOKED},
     State.OUT_OF_RANGE: {State.READING, State.FAILED, State.DRAINING, State.REVOKED},
     State.FAILED: {State.READING, State.DRAINING, State.REVOKED},
