@@ -9,23 +9,23 @@ from typing import Any
 from confluent_kafka import IsolationLevel, KafkaError, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from connectors.kafka.admin import TIMEOUT, Admin
-from connectors.kafka.describing import describe
-from connectors.kafka.limits import RequestSize
+from connectors.kafka.client.cluster import Cluster
+from connectors.kafka.client.limits import TIMEOUT, RequestSize
 from discovery import Partition
-from discovery.model.partition import LogEnd
-from discovery.source import Offsets
+from discovery.source import LogEnd, Offsets
 
 _PAST_THE_END = -1
 
 
 class KafkaOffsets(Offsets):
-    def __init__(self, admin: Admin) -> None:
-        self._admin = admin
-        level = admin.settings.get("isolation.level", "read_committed")
+    """Owns the errors of the last look-up that had any. The lookup thread calls it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        level = cluster.settings.get("isolation.level", "read_committed")
         uncommitted = str(level).lower() == "read_uncommitted"
         self._level = IsolationLevel["READ_UNCOMMITTED" if uncommitted else "READ_COMMITTED"]
-        self._errors: dict[tuple[str, int], str] = {}  # Of the last look-up that had any.
+        self._errors: dict[tuple[str, int], str] = {}
 
     def earliest(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._look_up(partitions, OffsetSpec.earliest())
@@ -70,17 +70,17 @@ class KafkaOffsets(Offsets):
         found = {p: at for p in partitions if (at := offsets.get((p.topic, p.id), -1001)) >= lowest}
         failed = {p.topic for p in partitions if p not in found}
         if failed and took >= TIMEOUT:
-            self._admin.renew()  # A describe might wait just as long for the same broker.
-        elif failed and not self._admin.is_mock:
+            self._cluster.lookups.renew()  # A describe might wait just as long for the same broker.
+        elif failed:
             # The client trusts its cached leaders, until a describe refreshes them.
-            describe(self._admin, failed)
+            self._cluster.lookups.describe_topics(failed)
         return found
 
     def _ask(
         self, partitions: list[Partition], spec: OffsetSpec, level: IsolationLevel
     ) -> dict[tuple[str, int], Any]:
         specs = {TopicPartition(p.topic, p.id): spec for p in partitions}
-        answers = self._admin.ask(
+        answers = self._cluster.lookups.ask(
             lambda client: client.list_offsets(
                 specs, isolation_level=level, request_timeout=TIMEOUT
             )

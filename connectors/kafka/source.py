@@ -5,15 +5,14 @@ from typing import Any
 
 from confluent_kafka import Message
 
+from connectors.kafka.client.settings import Settings
+from connectors.kafka.commit.store import KafkaStore
+from connectors.kafka.commit.transactions import TransactionalStore
 from connectors.kafka.discoverer import KafkaPartitionDiscoverer
 from connectors.kafka.offsets import KafkaOffsets
-from connectors.kafka.reading.reader import KafkaReader
-from connectors.kafka.settings import Settings
-from connectors.kafka.store import KafkaStore
-from connectors.kafka.transactions import TransactionalStore
+from connectors.kafka.reader.reader import KafkaReader
 from discovery import ConfigError, Shard, Topics
-from discovery.ownership import Rule
-from discovery.source import Connection, Source
+from discovery.source import Connection, Rule, Source
 
 
 class KafkaSource(Source[Message]):
@@ -36,11 +35,11 @@ class KafkaSource(Source[Message]):
         self, topics: Topics, shard: Shard, rule: Rule, **options: Any
     ) -> Connection[Message]:
         discoverer = KafkaPartitionDiscoverer(self._settings, topics, shard, rule, **options)
-        admin = discoverer.admin
+        cluster = discoverer.cluster
         store: KafkaStore | None = None
         if self.group and self._exactly_once:
             discoverer.needs_read = True  # One refused offset would fail every transaction.
-            store = TransactionalStore(admin, self.group, shard)
+            store = TransactionalStore(cluster, self.group, shard)
         elif self.group:
-            store = KafkaStore(admin, self.group)
-        return Connection(discoverer, KafkaReader(self._settings), KafkaOffsets(admin), store)
+            store = KafkaStore(cluster, self.group)
+        return Connection(discoverer, KafkaReader(self._settings), KafkaOffsets(cluster), store)

@@ -10,9 +10,9 @@ import typer
 
 from discovery import DiscoveryError
 from discovery.cli import commands
-from discovery.cli.discretion import refuse_stray_secrets, without_strays
 from discovery.cli.groups import with_groups
 from discovery.cli.output import log_to_stderr, say
+from discovery.cli.redaction import refuse_stray_secrets, without_strays
 
 PROGRAM = "partition-discovery"
 

@@ -6,7 +6,7 @@ from typing import Any
 from discovery import ConfigError, DiscoveryError
 
 SOURCES = "partition_discovery.sources"
-STAGES = "partition_discovery.stages"
+DEMO_CLUSTERS = "partition_discovery.demo_clusters"
 
 
 def load(group: str, name: str) -> Any:

@@ -1,176 +1,58 @@
-"""The contracts that a connector implements.
+"""What a connector implements, and the values and helpers that it needs for that.
 
-Any method here raises `TransientError` for a failure that may pass, and `SourceError` or
-`ConfigError` for one that will not. None may block for more than a few seconds.
+`discovery`, `discovery.source` and `discovery.testing` are the stable imports. A connector should
+import nothing from any other module, since those may change in any release.
 """
-
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, Generic
 
 from discovery.discoverer import PartitionDiscoverer
 from discovery.model.claim import Commit
-from discovery.model.partition import LeaderEpoch, LogEnd, Partition, Unavailable
-from discovery.model.record import Output, R
+from discovery.model.partition import (
+    LeaderEpoch,
+    LogEnd,
+    Partition,
+    Unavailable,
+    list_some,
+    name_some,
+)
+from discovery.model.record import Output, R, header_pairs
+from discovery.model.redaction import redact
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
 from discovery.ownership import Rule
+from discovery.runtime.waiting import Wakeup, in_background
+from discovery.source.contracts import (
+    Connection,
+    Fetched,
+    Offsets,
+    OffsetStore,
+    OutOfRange,
+    Reader,
+    Source,
+)
 
-
-@dataclass(slots=True)
-class Fetched(Generic[R]):
-    """Consecutive records of one partition. With no records, it only moves the position."""
-
-    partition: Partition
-    records: list[R]
-    next_offset: int
-    size: int
-    """Roughly how many bytes the records hold."""
-    epoch: LeaderEpoch | None = None
-    """Of the last record, where the source has leader epochs."""
-
-
-@dataclass(frozen=True, slots=True)
-class OutOfRange:
-    """The log does not hold `offset`. The partition stays stopped until it is assigned again."""
-
-    partition: Partition
-    offset: int
-
-
-class Reader(ABC, Generic[R]):
-    """Fetches records. Only the worker's reader thread calls it, but where noted."""
-
-    @abstractmethod
-    def assign(self, offsets: Mapping[Partition, int]) -> None:
-        """Start reading these partitions too, without disturbing the others."""
-
-    def assign_at_epochs(
-        self, offsets: Mapping[Partition, int], epochs: Mapping[Partition, LeaderEpoch]
-    ) -> None:
-        """Like `assign`. A log that was cut back since `epochs` were read is out of range."""
-        self.assign(offsets)
-
-    @abstractmethod
-    def unassign(self, partitions: Collection[Partition]) -> None:
-        """Stop reading these, and drop whatever was fetched ahead for them."""
-
-    @abstractmethod
-    def read(self, limit: int, timeout: float) -> Iterable[Fetched[R] | OutOfRange | Unavailable]:
-        """Give at most `limit` records, waiting up to `timeout` seconds if there are none."""
-
-    def read_at_hand(self, limit: int) -> Iterable[Fetched[R]]:
-        """A shortcut: like `read`, but only records that are in memory, with no IO or waiting.
-
-        The application's thread calls it, while the reader thread rests. If an exception such as
-        `KeyboardInterrupt` cuts it short, every partition is unassigned and assigned again.
-        """
-        return ()
-
-    def favour_breadth(self) -> None:
-        """Prefer a little of many partitions, as they are handled side by side. From any thread."""
-
-    def recover(self) -> None:
-        """Records wait at the source, and none arrives: try another way. From any thread."""
-
-    def last_error(self) -> str | None:
-        """What has gone wrong lately that no call has raised. From any thread."""
-        return None
-
-    def close(self) -> None:
-        pass
-
-
-class Offsets(ABC):
-    """Looks offsets up. A partition that cannot be answered for just now is left out."""
-
-    @abstractmethod
-    def earliest(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
-
-    @abstractmethod
-    def latest(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """The offset after the last record that a reader may see."""
-
-    @abstractmethod
-    def at_time(self, partitions: Collection[Partition], moment: datetime) -> dict[Partition, int]:
-        """The first offset stamped `moment` or later, or else the latest."""
-
-    def ends(self, positions: Mapping[Partition, int]) -> dict[Partition, LogEnd]:
-        """Where the logs end that have been read up to `positions`."""
-        return {partition: LogEnd(end, end) for partition, end in self.latest(positions).items()}
-
-    def why_unanswered(self, partition: Partition) -> str:
-        """Why the last look-up left `partition` out."""
-        return "is its leader down?"
-
-    def cut_back(self, offsets: Mapping[Partition, int]) -> set[Partition]:
-        """The partitions whose log is known to have been cut back behind these offsets."""
-        return {p for p, end in self.latest(offsets).items() if offsets[p] > end}
-
-
-class OffsetStore(ABC):
-    """Keeps one group's commits. Only one call is in progress at a time."""
-
-    accepts_outputs = False
-    """Whether `write` can deliver the records of `Batch.send`."""
-    is_transactional = False
-    """Whether `write` stores all or nothing, under a lock that `take_over` gets for this index."""
-
-    @property
-    def cluster_id(self) -> str | None:
-        """Names the system that holds the topics, if commits can be mirrored to another."""
-        return None
-
-    @abstractmethod
-    def read(self, partitions: Collection[Partition]) -> dict[Partition, Commit | None]:
-        """Each partition's commit, or None. One whose commit is unknown just now is left out."""
-
-    @abstractmethod
-    def read_all(self) -> dict[Partition, Commit]:
-        """Every commit of the group."""
-
-    @abstractmethod
-    def write(
-        self, commits: Mapping[Partition, Commit], outputs: Sequence[Output] = ()
-    ) -> dict[Partition, str]:
-        """Deliver `outputs`, marking each, then store `commits`. Give those refused, with why."""
-
-    def open(self) -> None:  # noqa: B027
-        """Called once the discoverer is open, before a worker's first read."""
-
-    def take_over(self) -> None:  # noqa: B027
-        """End the transactions of this index's last worker. Until then, reads may be stale."""
-
-    def other_consumer(self, unclaimed: Collection[Partition] = ()) -> str | None:
-        """Say who else consumes in this group, or has committed `unclaimed` as just read."""
-        return None
-
-    def close(self) -> None:  # noqa: B027
-        pass
-
-
-@dataclass(frozen=True)
-class Connection(Generic[R]):
-    """The parts of a source that one worker uses. Opening the discoverer connects them."""
-
-    discoverer: PartitionDiscoverer
-    reader: Reader[R]
-    offsets: Offsets
-    store: OffsetStore | None = None
-
-    @property
-    def cluster_id(self) -> str | None:
-        return self.store.cluster_id if self.store else None
-
-
-class Source(ABC, Generic[R]):
-    """A picklable description of where records come from."""
-
-    group: str | None = None
-    """The name under which progress is stored. Without one, nothing is committed."""
-
-    @abstractmethod
-    def connection(self, topics: Topics, shard: Shard, rule: Rule, **options: Any) -> Connection[R]:
-        """Make the parts for one worker, without any IO. `options` are the discoverer's."""
+__all__ = [
+    "Commit",
+    "Connection",
+    "Fetched",
+    "LeaderEpoch",
+    "LogEnd",
+    "OffsetStore",
+    "Offsets",
+    "OutOfRange",
+    "Output",
+    "Partition",
+    "PartitionDiscoverer",
+    "R",
+    "Reader",
+    "Rule",
+    "Shard",
+    "Source",
+    "Topics",
+    "Unavailable",
+    "Wakeup",
+    "header_pairs",
+    "in_background",
+    "list_some",
+    "name_some",
+    "redact",
+]

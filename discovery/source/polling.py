@@ -17,7 +17,15 @@ from discovery.model.record import R
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
 from discovery.ownership import Rule
-from discovery.source import Connection, Fetched, Offsets, OffsetStore, OutOfRange, Reader, Source
+from discovery.source.contracts import (
+    Connection,
+    Fetched,
+    Offsets,
+    OffsetStore,
+    OutOfRange,
+    Reader,
+    Source,
+)
 
 _SCAN = 1000
 _UNREADABLE_AFTER = 3.0
@@ -26,8 +34,8 @@ _UNREADABLE_AFTER = 3.0
 class PollingSource(Source[R]):
     """A source whose partitions the worker reads in turn.
 
-    Its methods are called from two threads at once. They may raise `TransientError`, also for a
-    partition that no longer exists: discovery will settle what became of it.
+    The fetch thread and the lookup thread call its methods at the same time. They may raise
+    `TransientError`, also for a partition that no longer exists: discovery will settle that.
     """
 
     @abstractmethod
@@ -90,6 +98,8 @@ class _Discoverer(PartitionDiscoverer):
 
 
 class _Reader(Reader[R]):
+    """Owns the position of each assigned partition. The fetch thread calls it."""
+
     def __init__(self, source: PollingSource[R]) -> None:
         self._source = source
         self._offsets: OrderedDict[Partition, int] = OrderedDict()  # In the order of their turns.

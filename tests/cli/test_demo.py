@@ -25,10 +25,10 @@ def test_needs_no_broker_and_fits_a_terminal():
 
 def test_fails_if_a_record_goes_missing():
     lossy = (
-        "from connectors.kafka.stage import KafkaStage as S\n"
+        "from connectors.kafka.demo import KafkaDemoCluster as S\n"
         "from discovery.cli import main\n"
-        "from discovery.cli.demo import play\n"
-        "play._ACT_SECONDS, play._CATCH_UP_SECONDS, produce = 0, 2, S.produce\n"
+        "from discovery.cli.demo import scenario\n"
+        "scenario._STEP_SECONDS, scenario._CATCH_UP_SECONDS, produce = 0, 2, S.produce\n"
         "S.produce = lambda *a: a[-1] == b'order 1 of tenant-alder[0]' or produce(*a)\n"
         "main()"
     )

@@ -9,8 +9,7 @@ from rich.live import Live
 from discovery import DiscoveryError, WakeupError
 from discovery.cli import plugins
 from discovery.cli.demo import view
-from discovery.cli.demo.play import WORKERS, Play
-from discovery.cli.demo.stage import Stage
+from discovery.cli.demo.scenario import WORKERS, DemoCluster, Scenario
 from discovery.cli.demo.tally import Tally
 from discovery.cli.options import SettingsOptions
 from discovery.cli.output import console, printable, set_log_level
@@ -26,37 +25,39 @@ def command(settings: SettingsOptions) -> None:
     """
     set_log_level(logging.ERROR)
     screen, tally = console(), Tally()
-    stage: Stage = plugins.load(plugins.STAGES, "kafka")(settings.build())
+    cluster: DemoCluster = plugins.load(plugins.DEMO_CLUSTERS, "kafka")(settings.build())
     try:
-        _show(stage, tally, screen)
+        _show(cluster, tally, screen)
     except WakeupError:
         raise KeyboardInterrupt from None
     counts = f"Produced {tally.produced}, read {tally.read}"
     if wrong := tally.wrong():
         raise DiscoveryError(f"{counts.lower()}: the records differ in {name_some(wrong)}")
     screen.print(f"\n{counts}: each record once, in order, by its one owner.", style="bold green")
-    if stage.can_grow:
+    if cluster.can_grow:
         screen.print("The demo's topics are removed.")
     else:
         screen.print("With -b HOST:PORT it runs on a real broker, and adds partitions too.")
 
 
-def _show(stage: Stage, tally: Tally, screen: Console) -> None:
-    story: list[str] = []
+def _show(cluster: DemoCluster, tally: Tally, screen: Console) -> None:
+    last_line: list[str] = []
 
     def narrate(line: str) -> None:
         if not screen.is_interactive:
             screen.print(line)
         elif not line.startswith(" "):  # The table shows what the workers do.
-            story[:] = [line]
+            last_line[:] = [line]
 
     def frame() -> Group:
-        return Group(view.table(tally, stage.prefix, live=True), "", *story)
+        return Group(view.table(tally, cluster.prefix, live=True), "", *last_line)
 
-    play = Play(stage, tally, narrate)
-    with stopping_on_signals(play.wakeup.set), closing(stage):
+    scenario = Scenario(cluster, tally, narrate)
+    with stopping_on_signals(scenario.wakeup.set), closing(cluster):
         screen.print(
-            printable(f"{WORKERS} workers read {stage.prefix}tenant-.* on {stage.place}."),
+            printable(
+                f"{WORKERS} workers read {cluster.prefix}tenant-.* on {cluster.description}."
+            ),
             style="bold",
         )
         screen.print(
@@ -65,8 +66,8 @@ def _show(stage: Stage, tally: Tally, screen: Console) -> None:
         )
         if screen.is_interactive:
             with Live(console=screen, get_renderable=frame, refresh_per_second=10, transient=True):
-                play.run()
+                scenario.run()
         else:
-            play.run()
+            scenario.run()
             screen.print()
-    screen.print(view.table(tally, stage.prefix, live=False))
+    screen.print(view.table(tally, cluster.prefix, live=False))

@@ -1,1 +1,1 @@
-"""The demo: a stage from a connector, a play on it, a tally and a view of that."""
+"""The demo: a scenario that runs on a connector's demo cluster, its tally and a view of that."""

@@ -7,7 +7,7 @@ from discovery import Partition
 
 
 @dataclass
-class Account:
+class PartitionTally:
     """One partition's records."""
 
     produced: list[bytes] = field(default_factory=list)
@@ -27,24 +27,24 @@ class Account:
 
 
 class Tally:
-    """Written by the play and the workers, while the view reads it."""
+    """The scenario's thread and the workers' threads write it, while the view's thread reads it."""
 
     def __init__(self) -> None:
-        self._accounts: dict[Partition, Account] = {}
+        self._partitions: dict[Partition, PartitionTally] = {}
 
-    def __getitem__(self, partition: Partition) -> Account:
-        return self._accounts.setdefault(partition, Account())
+    def __getitem__(self, partition: Partition) -> PartitionTally:
+        return self._partitions.setdefault(partition, PartitionTally())
 
-    def accounts(self) -> dict[Partition, Account]:
-        return self._accounts.copy()
+    def partitions(self) -> dict[Partition, PartitionTally]:
+        return self._partitions.copy()
 
     @property
     def produced(self) -> int:
-        return sum(len(account.produced) for account in self.accounts().values())
+        return sum(len(counts.produced) for counts in self.partitions().values())
 
     @property
     def read(self) -> int:
-        return sum(len(account.read) for account in self.accounts().values())
+        return sum(len(counts.read) for counts in self.partitions().values())
 
     def wrong(self) -> list[Partition]:
-        return [partition for partition, account in self.accounts().items() if not account.is_right]
+        return [partition for partition, counts in self.partitions().items() if not counts.is_right]

@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from discovery.cli.demo.play import WORKERS
-from discovery.cli.demo.tally import Account, Tally
+from discovery.cli.demo.scenario import WORKERS
+from discovery.cli.demo.tally import PartitionTally, Tally
 
 _COLOURS = ("cyan", "magenta", "green")
 _FRESH_SECONDS = 0.7
@@ -24,24 +24,24 @@ def table(tally: Tally, prefix: str, *, live: bool) -> Table:
         view.add_column(f"worker {index}", style=colour, header_style=f"bold {colour}")
     view.add_column("produced", str(tally.produced), justify="right")
     view.add_column("read", str(tally.read), justify="right")
-    topics: defaultdict[str, dict[int, Account]] = defaultdict(dict)
-    for partition, account in tally.accounts().items():
-        topics[partition.topic][partition.id] = account
-    for topic, accounts in topics.items():
+    topics: defaultdict[str, dict[int, PartitionTally]] = defaultdict(dict)
+    for partition, counts in tally.partitions().items():
+        topics[partition.topic][partition.id] = counts
+    for topic, partitions in topics.items():
         view.add_row(
             topic.removeprefix(prefix),
-            " ".join(f"p{id}" for id, account in accounts.items() if not account.readers),
-            *(_held_by(index, accounts, live) for index in range(WORKERS)),
-            str(sum(len(account.produced) for account in accounts.values())),
-            str(sum(len(account.read) for account in accounts.values())),
+            " ".join(f"p{id}" for id, counts in partitions.items() if not counts.readers),
+            *(_held_by(index, partitions, live) for index in range(WORKERS)),
+            str(sum(len(counts.produced) for counts in partitions.values())),
+            str(sum(len(counts.read) for counts in partitions.values())),
         )
     return view
 
 
-def _held_by(reader: int, accounts: dict[int, Account], live: bool) -> Text:
+def _held_by(reader: int, partitions: dict[int, PartitionTally], live: bool) -> Text:
     fresh_since = time.monotonic() - _FRESH_SECONDS
     return Text(" ").join(
-        Text(f"p{id}", "reverse" if live and (account.first_read or 0) > fresh_since else "")
-        for id, account in sorted(accounts.items())
-        if reader in account.readers
+        Text(f"p{id}", "reverse" if live and (counts.first_read or 0) > fresh_since else "")
+        for id, counts in sorted(partitions.items())
+        if reader in counts.readers
     )

@@ -38,7 +38,7 @@ class FetchLoop(Generic[R]):
         self.reader = RetryingReader(reader, clock)
         self.arrived_at = self.backlog_at = -math.inf
         """When records last came, and when there were last more than could be taken at once."""
-        self._read_at_hand = reader.read_at_hand
+        self._read_at_hand: Callable[[int], list[Fetched[R]]] = lambda limit: []
         self._check = check
         self._channel = channel
         self._attention = attention

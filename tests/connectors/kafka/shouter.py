@@ -9,7 +9,8 @@ import sys
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from connectors.kafka import KafkaSource, outputs
+from connectors.kafka import KafkaSource
+from connectors.kafka.commit import producer
 from discovery import DiscoveryError, Shard, Topics, Tuning, Worker
 
 
@@ -47,7 +48,7 @@ def shout(batch):
 
 
 if __name__ == "__main__":
-    outputs.Producer = HaltingProducer
+    producer.Producer = HaltingProducer
     name, shard = sys.argv[1], Shard.parse(sys.argv[2])
     config = {"bootstrap.servers": os.environ["KAFKA_SERVERS"], "group.id": name}
     source = KafkaSource(config, exactly_once=True)

@@ -1,4 +1,4 @@
-from connectors.kafka.reading.backlog import Backlog
+from connectors.kafka.reader.fetcher import Backlog
 
 
 def after_full_reads(times, partitions=50):

@@ -7,7 +7,8 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from connectors.kafka import KafkaSource
-from connectors.kafka.limits import Batching, RequestSize, Timeout
+from connectors.kafka.client.limits import AdaptiveTimeout, RequestSize
+from connectors.kafka.commit.producer import Batching
 from discovery import CommitFailed, FencedError, Start, Topics, Worker
 from discovery.runtime.waiting import in_background
 from tests.brokers import start_cluster
@@ -120,7 +121,7 @@ def test_transactions_and_plain_writes_get_through_a_quota(name):
 
 
 def test_a_timeout_grows_with_a_slow_link_and_comes_back():
-    timeout = Timeout(least=5, most=60)
+    timeout = AdaptiveTimeout(least=5, most=60)
     seen = []
     for took in (None, None, 12, None, 0.1):
         timeout.note_timeout() if took is None else timeout.note_answer(took)
@@ -136,7 +137,7 @@ def test_a_smaller_request_size_lasts_ten_minutes():
 
 def test_batching_shrinks_before_it_compresses_and_then_gives_up():
     batching = Batching(1000)
-    assert batching.give_way([100, 100, 5000])
+    assert batching.shrink([100, 100, 5000])
     assert batching.settings == {"batch.size": 100}
-    assert [batching.give_way([5000]) for _ in range(4)] == [True, True, True, False]
+    assert [batching.shrink([5000]) for _ in range(4)] == [True, True, True, False]
     assert batching.settings["batch.size"] == 100

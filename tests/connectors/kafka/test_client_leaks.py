@@ -4,7 +4,7 @@ import ctypes
 import gc
 from collections import deque
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from confluent_kafka import (
@@ -18,11 +18,10 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, TopicDescription
 
 from connectors.kafka import KafkaPartitionDiscoverer
-from connectors.kafka.causes import Causes
-from connectors.kafka.forks import make_client
-from connectors.kafka.leaks import Leak, expected_to_fail
-from connectors.kafka.reading.fetcher import Fetcher
-from connectors.kafka.settings import Settings
+from connectors.kafka.client.errors import ErrorTracker
+from connectors.kafka.client.settings import Settings
+from connectors.kafka.client.workarounds import Leak, make_client
+from connectors.kafka.reader.fetcher import Backlog, Fetcher
 from discovery import Partition, Topics
 from tests.connectors.kafka.workers import ALONE
 
@@ -57,7 +56,8 @@ def test_rounds_of_discovery_leave_no_ids_behind(kafka, name):
 
 
 def test_assigning_new_topics_leaves_no_errors_behind(kafka, name):
-    with closing(Fetcher(settings := Settings(kafka.config), {}, Causes(settings))) as fetcher:
+    settings = Settings(kafka.config)
+    with closing(Fetcher(settings, {}, ErrorTracker(settings), Backlog())) as fetcher:
         before = count_live(KafkaError)
         for n in range(50):
             fetcher.assign({Partition(f"{name}-{n}", 0): 0})
@@ -68,7 +68,7 @@ def errors_left_by(consumer, call):
     with closing(consumer):
         before = count_live(KafkaError)
         for _ in range(100):
-            with expected_to_fail():
+            with suppress(KafkaException):
                 call(consumer)
     return count_live(KafkaError) - before
 
@@ -96,7 +96,7 @@ def test_the_client_still_leaks_ids(kafka, name):
 def test_objects_that_were_not_leaked_lose_no_reference(dropped):
     id, error = Uuid(0, 1), KafkaError(KafkaError._TIMED_OUT)
     assert str(TopicDescription("a", id, False, []).topic_id) == str(Uuid(0, 1))
-    with expected_to_fail():
+    with suppress(KafkaException):
         raise KafkaException(error)
     assert dropped == []
 

@@ -157,7 +157,7 @@ def test_a_backlog_among_idle_partitions_is_read_whole_across_the_change_of_fetc
             batch = worker.poll(30)
             offsets += [record.offset() for record in batch]
             batch.ack()
-        assert worker._engine.connection.reader._renewal.role
+        assert worker._engine.connection.reader._rebuilder.overrides
     assert offsets == list(range(200_000))
 
 
@@ -165,4 +165,4 @@ def test_many_empty_partitions_are_no_backlog(kafka, name):
     kafka.create_topic(name, 200)
     with Worker(source_for(kafka), Topics.named(name), ALONE) as worker:
         assert worker.poll(4) is None
-        assert not worker._engine.connection.reader._renewal.role
+        assert not worker._engine.connection.reader._rebuilder.overrides

@@ -8,7 +8,7 @@ import sys
 import pytest
 from confluent_kafka import KafkaError
 
-from connectors.kafka.reading.headers import NOTE
+from connectors.kafka.client.workarounds import INVALID_NAMES_HEADER
 from discovery.worker.delivery.dead_letters import MOST_ADDED_BYTES
 from tests.brokers.raw import RawRecord, produce_raw
 from tests.cli.running import run
@@ -17,22 +17,22 @@ from tests.cli.test_formats import to_bytes
 from tests.connectors.kafka.applications import offsets, read_topic, worker_on
 
 LATIN_1 = RawRecord(headers=[(b"a", b"1"), (b"caf\xe9", b"2"), (b"z", None)])
-REPAIRED = [("a", b"1"), ("caf?", b"2"), ("z", None), (NOTE, rb"caf\xe9")]
+REPAIRED = [("a", b"1"), ("caf?", b"2"), ("z", None), (INVALID_NAMES_HEADER, rb"caf\xe9")]
 # Each record, with the headers that it is to show.
 ODD = [
     *[(RawRecord(headers=[(b"a", b"1")]), [("a", b"1")])] * 100,  # Python optimises a hot loop.
     (LATIN_1, REPAIRED),
     (
         RawRecord(headers=[(b"\xff1", b"1"), ("é".encode(), b"\xff"), (b"\xfe", None)]),
-        [("?1", b"1"), ("é", b"\xff"), ("?", None), (NOTE, rb"\xff1 and 1 more")],
+        [("?1", b"1"), ("é", b"\xff"), ("?", None), (INVALID_NAMES_HEADER, rb"\xff1 and 1 more")],
     ),
     (
         RawRecord(headers=[(b"\xff", b"")] * 20_000),
-        [("?", b"")] * 20_000 + [(NOTE, rb"\xff and 19999 more")],
+        [("?", b"")] * 20_000 + [(INVALID_NAMES_HEADER, rb"\xff and 19999 more")],
     ),
     (
         RawRecord(headers=[(b"\xff" * 9000, None)]),
-        [("?" * 9000, None), (NOTE, rb"\xff" * 64)],
+        [("?" * 9000, None), (INVALID_NAMES_HEADER, rb"\xff" * 64)],
     ),
     (RawRecord(headers=[(b"", b""), (b"", None)]), [("", b""), ("", None)]),
     (RawRecord(headers=[(b"h", b"\0\x1b")] * 5000), [("h", b"\0\x1b")] * 5000),

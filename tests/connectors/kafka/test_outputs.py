@@ -1,8 +1,8 @@
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from connectors.kafka.outputs import Outputs
-from connectors.kafka.settings import Settings
+from connectors.kafka.client.settings import Settings
+from connectors.kafka.commit.producer import OutputProducer
 
 
 class FencedProducer:
@@ -16,7 +16,7 @@ class FencedProducer:
 
 
 def test_a_fatal_error_is_not_hidden_by_the_delivery_reports_after_it():
-    outputs = Outputs(Settings({"bootstrap.servers": "127.0.0.1:9092"}))
+    outputs = OutputProducer(Settings({"bootstrap.servers": "127.0.0.1:9092"}))
     outputs._producer = FencedProducer()
     with pytest.raises(KafkaException, match="_FENCED"):
         outputs.write([], mark=False)

@@ -9,10 +9,10 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer, Producer, Uuid
 from confluent_kafka.admin import NewTopic
 
-from connectors.kafka import KafkaSource, discoverer
+from connectors.kafka import KafkaSource
 from discovery import (
     CommitError,
     ConfigError,
@@ -230,10 +230,7 @@ class TestAnotherSubscription:
 
 
 def test_a_broker_without_topic_ids_is_warned_of_once(kafka, name, pipe, monkeypatch, caplog):
-    def without_ids(admin, topics, *_):
-        return {topic: [Partition(topic, 0)] for topic in topics}
-
-    monkeypatch.setattr(discoverer, "describe", without_ids)
+    monkeypatch.setattr(Uuid, "__str__", lambda _: "A" * 22)  # The zero id of an old broker.
     with Application(source_for(kafka, name), under(name), start=Start.latest()) as app:
         assert caplog.text.count("no topic ids") == 1
         app.let_rounds_pass()

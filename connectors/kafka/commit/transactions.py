@@ -9,11 +9,13 @@ from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from connectors.kafka.admin import TIMEOUT, Admin
-from connectors.kafka.outputs import Outputs, TooLargeError, TooSlowError
-from connectors.kafka.store import TOO_MANY_OFFSETS, KafkaStore, as_offsets
+from connectors.kafka.client.cluster import Cluster
+from connectors.kafka.client.limits import TIMEOUT
+from connectors.kafka.commit.group import as_offsets
+from connectors.kafka.commit.producer import OutputProducer, TooLargeError, TooSlowError
+from connectors.kafka.commit.store import TOO_MANY_OFFSETS, KafkaStore
 from discovery import Commit, CommitError, FencedError, Output, Partition, Shard, TransientError
-from discovery.runtime.waiting import in_background
+from discovery.source import in_background
 
 log = logging.getLogger("discovery")
 
@@ -35,17 +37,20 @@ _FORBIDDEN = {
 
 
 class TransactionalStore(KafkaStore):
-    """A failed transaction is settled by the next call, before anything else is read or written."""
+    """Also owns the state of the open transaction. The control thread calls it.
+
+    The next call settles a failed transaction, before anything else is read or written.
+    """
 
     is_transactional = True
 
-    def __init__(self, admin: Admin, group: str, shard: Shard) -> None:
-        super().__init__(admin, group)
-        # Without the count, so that after a change of N each index ends its forerunner's work.
+    def __init__(self, cluster: Cluster, group: str, shard: Shard) -> None:
+        super().__init__(cluster, group)
+        # Without the count, so that after a change of N each index fences its last worker.
         self._id = f"partition-discovery.{group}.{shard.index}"
-        timeout = admin.settings.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
+        timeout = cluster.settings.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
         settings = {"transactional.id": self._id, "transaction.timeout.ms": timeout}
-        self._outputs = Outputs(admin.settings, settings | _PRODUCER)
+        self._outputs = OutputProducer(cluster.settings, settings | _PRODUCER)
         self._ready = self._must_abort = self._must_replace = False
         self._began: float | None = None
         self._failing_since = math.inf
@@ -101,7 +106,7 @@ class TransactionalStore(KafkaStore):
     def _allow_more_time(self) -> None:
         """A batch's outputs cannot be split, and may take longer than any default allows."""
         self._slow_writes += 1
-        if self._slow_writes < 2 or self._admin.settings.get("transaction.timeout.ms"):
+        if self._slow_writes < 2 or self._cluster.settings.get("transaction.timeout.ms"):
             return
         longer = min(2000 * self._timeout, _LONGEST_TRANSACTION_TIMEOUT_MS)
         if longer > 1000 * self._timeout:
@@ -167,7 +172,7 @@ class TransactionalStore(KafkaStore):
             raise
 
     def _translate(self, error: KafkaError) -> Exception:
-        code, cause = error.code(), self._admin.settings.redact(error.str())
+        code, cause = error.code(), self._cluster.settings.redact(error.str())
         if code in _FORBIDDEN:
             return CommitError(
                 f"{cause}: grant Write on transactional id {self._id!r} and on the "

@@ -1,4 +1,4 @@
-"""When a pair of fetchers is replaced, and the making of its successor."""
+"""When the reader's Consumers are replaced, and the making of the next ones."""
 
 import logging
 import math
@@ -6,9 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from connectors.kafka.reading.pair import Pair, Role
+from connectors.kafka.reader.fast_start import AnyFetcher
 from discovery import TransientError
-from discovery.runtime.waiting import in_background
+from discovery.source import in_background
 
 log = logging.getLogger("discovery")
 
@@ -16,16 +16,17 @@ _FORGET_AFTER = 30.0
 _MOST_ABANDONED = 200
 
 
-class Renewal:
-    """A Consumer can neither forget a topic nor change a setting.
+class ConsumerRebuilder:
+    """Owns the fetcher that is being made. The fetch thread calls it.
 
-    It goes silent on a recreated topic, and asks for a deleted one every second.
+    A Consumer can neither forget a topic nor change a setting. It goes silent on a recreated
+    topic, and asks for a deleted one every second.
     """
 
-    def __init__(self, make: Callable[[Role], Pair]) -> None:
-        self.role: Role = {}
-        """Of the latest pair, or of the one being made."""
-        self.successor: Future[Pair] | None = None
+    def __init__(self, make: Callable[[dict[str, int]], AnyFetcher]) -> None:
+        self.overrides: dict[str, int] = {}
+        """The special settings of the latest fetcher, or of the one being made."""
+        self.pending: Future[AnyFetcher] | None = None
         self.failure: TransientError | None = None
         """Why the last attempt made none."""
         self._make = make
@@ -35,22 +36,22 @@ class Renewal:
         self._due = 0.0
 
     def note_abandoned(self, topics: int, now: float) -> None:
-        """The pair has met so many topics that are no longer read."""
+        """The fetcher still remembers this many topics that are no longer read."""
         if topics:
             self._due = min(self._due, now + (_FORGET_AFTER if topics < _MOST_ABANDONED else 1))
         elif self._due:
             self._due = math.inf
 
-    def poll(self, role: Role, now: float, timeout: float) -> Pair | None:
-        """A new pair, if one was needed and is ready within `timeout` seconds."""
-        if self.successor is None:
-            if now < self._due and role == self.role:
+    def poll(self, overrides: dict[str, int], now: float, timeout: float) -> AnyFetcher | None:
+        """A new fetcher, if one was needed and is ready within `timeout` seconds."""
+        if self.pending is None:
+            if now < self._due and overrides == self.overrides:
                 return None
             # In the background, since with `oauth_cb` making a client takes a second.
-            self.role, self.successor = role, in_background(lambda: self._make(role))
-        if not wait([self.successor], timeout).done:
+            self.overrides, self.pending = overrides, in_background(lambda: self._make(overrides))
+        if not wait([self.pending], timeout).done:
             return None
-        made, self.successor = self.successor, None
+        made, self.pending = self.pending, None
         if isinstance(failure := made.exception(), TransientError):
             if not self.failure:
                 log.warning("cannot make a new Consumer yet, and keeps trying: %s", failure)
@@ -61,6 +62,6 @@ class Renewal:
         return made.result()
 
     def close(self) -> None:
-        if self.successor:
+        if self.pending:
             with suppress(Exception):
-                self.successor.result().close()
+                self.pending.result().close()

@@ -1,4 +1,4 @@
-"""Where the demo plays: librdkafka's mock cluster, or topics of its own on a real one."""
+"""Where the demo runs: librdkafka's mock cluster, or topics of its own on a real one."""
 
 import secrets
 import time
@@ -10,18 +10,22 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
-from connectors.kafka.admin import TIMEOUT, Admin
-from connectors.kafka.settings import Settings
+from connectors.kafka.client.admin import Admin
+from connectors.kafka.client.limits import TIMEOUT
+from connectors.kafka.client.settings import Settings
 from connectors.kafka.source import KafkaSource
 from discovery import SourceError
-from discovery.runtime.waiting import Wakeup
+from discovery.source import Wakeup
 
 _MOCK_PARTITIONS = 4
 _PRODUCER = {"enable.idempotence": True, "delivery.report.only.error": True}
 
 
-class KafkaStage:
-    """With no settings, it starts a mock cluster, whose topics have 4 partitions for good."""
+class KafkaDemoCluster:
+    """Owns the demo's topics and its producer. The demo's main thread calls it.
+
+    With no settings, it starts a mock cluster, whose topics have 4 partitions for good.
+    """
 
     def __init__(self, config: Mapping[str, str]) -> None:
         self._mock = None if config else Producer({"test.mock.num.brokers": 1, "log_level": 0})
@@ -34,14 +38,13 @@ class KafkaStage:
         self.source = KafkaSource(config)
         self.can_grow = self._mock is None
         self.prefix = f"demo-{secrets.token_hex(4)}-" if self.can_grow else ""
-        self.place = f"Kafka at {settings.servers}" if self.can_grow else "a built-in mock of Kafka"
+        real = f"Kafka at {settings.servers}"
+        self.description = real if self.can_grow else "a built-in mock of Kafka"
         self._admin = Admin(settings)
         self._admin.connect(Wakeup())
         self._created: set[str] = set()
         self._failures: list[KafkaError] = []
-        self._producer = settings.client(
-            Producer, _PRODUCER, {"on_delivery": lambda error, _: self._note(error)}
-        )
+        self._producer = settings.client(Producer, _PRODUCER, {"on_delivery": self._note})
 
     def create(self, topic: str, partitions: int) -> int:
         if self._mock is not None:
@@ -87,7 +90,7 @@ class KafkaStage:
         finally:
             self._admin.close()
 
-    def _note(self, error: KafkaError | None) -> None:
+    def _note(self, error: KafkaError | None, _message: object = None) -> None:
         if error:
             self._failures.append(error)
 

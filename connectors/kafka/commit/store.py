@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from confluent_kafka import (
@@ -14,22 +15,20 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from connectors.kafka.admin import GROUP_TIMEOUT, OWN_TIMEOUTS, TIMEOUT, Admin
-from connectors.kafka.causes import Causes
-from connectors.kafka.expiry import counts_from_last_member, keep_offsets
-from connectors.kafka.group import Group, has_had_members
-from connectors.kafka.leaks import expected_to_fail
-from connectors.kafka.limits import RequestSize
-from connectors.kafka.outputs import Outputs
+from connectors.kafka.client.cluster import Cluster
+from connectors.kafka.client.errors import ErrorTracker
+from connectors.kafka.client.limits import LONG_SOCKET_TIMEOUT, TIMEOUT, RequestSize
+from connectors.kafka.client.workarounds import COORDINATOR_TIMEOUT
+from connectors.kafka.commit.expiry import counts_from_last_member, keep_offsets
+from connectors.kafka.commit.group import Group, as_offsets, has_had_members
+from connectors.kafka.commit.producer import OutputProducer
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
-from discovery.model.partition import name_some
-from discovery.runtime.waiting import in_background
-from discovery.source import OffsetStore
+from discovery.source import OffsetStore, in_background, name_some
 
 log = logging.getLogger("discovery")
 
 _FEW = 100
-_TOPIC_TROUBLE = {
+_TOPIC_ERRORS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.UNKNOWN_TOPIC_ID,
@@ -39,19 +38,19 @@ TOO_MANY_OFFSETS = {KafkaError.INVALID_COMMIT_OFFSET_SIZE, KafkaError.UNKNOWN}
 
 
 class KafkaStore(OffsetStore):
-    """Reads with a Consumer and writes with the AdminClient, as each does only that half well.
+    """Owns a Consumer that reads offsets, and the producer. The control thread calls it.
 
-    `Consumer.commit` has no timeout, and librdkafka 2.16 crashes the process when
-    `list_consumer_group_offsets` meets a coordinator that is starting or has moved.
+    An AdminClient writes the offsets, since `Consumer.commit` has no timeout. It cannot read them:
+    librdkafka 2.16 crashes in `list_consumer_group_offsets` if the coordinator starts or has moved.
     """
 
     accepts_outputs = True
 
-    def __init__(self, admin: Admin, group: str) -> None:
-        self._admin = admin
-        self._group = Group(admin, group)
-        self._causes = Causes(admin.settings)
-        self._outputs = Outputs(admin.settings)
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._cluster = cluster
+        self._group = Group(cluster, group)
+        self._errors = ErrorTracker(cluster.settings)
+        self._outputs = OutputProducer(cluster.settings)
         self._consumer: Consumer | None = None
         self._isolation = "read_uncommitted"  # An open transaction's offsets are not waited for.
         self._read_size, self._write_size = RequestSize(), RequestSize()
@@ -60,17 +59,17 @@ class KafkaStore(OffsetStore):
 
     @property
     def cluster_id(self) -> str | None:
-        return self._admin.cluster_id
+        return self._cluster.id
 
     def open(self) -> None:
-        with expected_to_fail():  # Only so that it finds the coordinator meanwhile.
+        with suppress(KafkaException):  # Only so that it finds the coordinator meanwhile.
             self._group_consumer().committed([], 0.001)
         description = self._group.describe()
-        if clash := self._group.clash(description):
-            raise SourceError(clash)
+        if conflict := self._group.member_conflict(description):
+            raise SourceError(conflict)
         self._had_members = has_had_members(description)
         if counts_from_last_member(description):
-            keep_offsets(self._admin.settings, self._group.id, self.read_all)
+            keep_offsets(self._cluster.settings, self._group.id, self.read_all)
 
     def close(self) -> None:
         self._outputs.close()
@@ -79,8 +78,8 @@ class KafkaStore(OffsetStore):
 
     def other_consumer(self, unclaimed: Collection[Partition] = ()) -> str | None:
         description = self._group.describe()
-        if clash := self._group.clash(description):
-            return clash
+        if conflict := self._group.member_conflict(description):
+            return conflict
         looks_consumed = not (self._had_members and self._with_epochs.isdisjoint(unclaimed))
         if unclaimed and has_had_members(description) and looks_consumed:
             return (
@@ -102,16 +101,16 @@ class KafkaStore(OffsetStore):
                         self._with_epochs.add(partition)
                 elif error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
                     raise TransientError(f"an open transaction holds the offset of {partition}")
-                elif error.code() not in _TOPIC_TROUBLE:
+                elif error.code() not in _TOPIC_ERRORS:
                     problem = f"reading the offset of {partition} failed ({error.name()})"
                     raise self._group.error_for(error) or TransientError(problem)
         return found
 
     def read_all(self) -> dict[Partition, Commit]:
         group = self._group.describe()
-        if not self._admin.is_mock and (not group or group.state == ConsumerGroupState.DEAD):
+        if not group or group.state == ConsumerGroupState.DEAD:
             return {}
-        topics = self._admin.list_topics().topics
+        topics = self._cluster.commits.list_topics()
         found = self.read([Partition(t, id) for t in topics for id in topics[t].partitions])
         return {partition: commit for partition, commit in found.items() if commit}
 
@@ -137,13 +136,14 @@ class KafkaStore(OffsetStore):
 
     def _alter(self, commits: Mapping[Partition, Commit]) -> dict[Partition, KafkaError]:
         request = [ConsumerGroupTopicPartitions(self._group.id, as_offsets(commits))]
-        answer = self._admin.ask(
+        admin = self._cluster.commits
+        answer = admin.ask(
             lambda client: client.alter_consumer_group_offsets(
-                request, request_timeout=GROUP_TIMEOUT
+                request, request_timeout=COORDINATOR_TIMEOUT
             )
         )[self._group.id]
         if isinstance(answer, KafkaError):
-            raise self._group.error_for(answer) or self._admin.no_answer("committing", answer)
+            raise self._group.error_for(answer) or admin.no_answer("committing", answer)
         errors = {Partition(p.topic, p.partition): p.error for p in answer.topic_partitions}
         for error in {error.code(): error for error in errors.values() if error}.values():
             if exception := self._group.error_for(error):
@@ -173,11 +173,11 @@ class KafkaStore(OffsetStore):
                 "group.id": self._group.id,
                 "enable.auto.commit": False,
                 "isolation.level": self._isolation,
-                "error_cb": self._causes,
+                "error_cb": self._errors,
             }
             # Right after a transaction its offsets are unstable, for far less than 100 ms.
-            defaults = {**OWN_TIMEOUTS, "retry.backoff.ms": 10}
-            self._consumer = self._admin.settings.client(Consumer, defaults, forced)
+            defaults = {**LONG_SOCKET_TIMEOUT, "retry.backoff.ms": 10}
+            self._consumer = self._cluster.settings.client(Consumer, defaults, forced)
         return self._consumer
 
     def _discard_consumer(self) -> None:
@@ -192,19 +192,15 @@ class KafkaStore(OffsetStore):
         except KafkaException as exception:
             error = exception.args[0]
         # A refusal to name the coordinator reaches the caller only as a timeout.
-        for notice in consumer.consume(100, 0):
-            if (cause := notice.error()) and cause.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+        for message in consumer.consume(100, 0):
+            if (cause := message.error()) and cause.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 error = cause
         if error.code() == KafkaError._TIMED_OUT:
             self._discard_consumer()  # It may cling to a frozen coordinator.
             if len(partitions) > _FEW:  # Or the link is slow.
                 self._read_size.note_too_many(len(partitions), time.monotonic())
-        problem = f"reading the group's offsets failed ({error.name()})"
-        raise self._group.error_for(error) or TransientError(self._causes.explain(problem))
-
-
-def as_offsets(commits: Mapping[Partition, Commit]) -> list[TopicPartition]:
-    return [TopicPartition(p.topic, p.id, c.offset, c.metadata) for p, c in commits.items()]
+        doing = "reading the group's offsets"
+        raise self._group.error_for(error) or self._errors.failure(doing, error)
 
 
 def _metadata(answer: TopicPartition) -> str:

@@ -1,22 +1,23 @@
 """The consumer group that holds the offsets: its members, and what its errors mean."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, TopicPartition
 
-from connectors.kafka.admin import GROUP_TIMEOUT, Admin
-from discovery import CommitError, SourceError, TransientError
-from discovery.model.partition import list_some
+from connectors.kafka.client.cluster import Cluster
+from discovery import Commit, CommitError, Partition, SourceError, TransientError
+from discovery.source import list_some
 
-VISITOR = "partition-discovery-visitor"
+TEMPORARY_MEMBER = "partition-discovery-visitor"
 """The client id under which a worker joins the group for a moment, to keep its offsets."""
 
-_COORDINATOR_TROUBLE = {
+_COORDINATOR_ERRORS = {
     KafkaError.NOT_COORDINATOR,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.REQUEST_TIMED_OUT,
 }
-_MEMBER_TROUBLE = {
+_MEMBER_ERRORS = {
     KafkaError.UNKNOWN_MEMBER_ID,
     KafkaError.REBALANCE_IN_PROGRESS,
     KafkaError.ILLEGAL_GENERATION,
@@ -25,29 +26,28 @@ _MEMBER_TROUBLE = {
 
 
 class Group:
-    def __init__(self, admin: Admin, id: str) -> None:
+    """Asks through the store's admin client, so only the control thread calls it."""
+
+    def __init__(self, cluster: Cluster, id: str) -> None:
         self.id = id
-        self._admin = admin
+        self._cluster = cluster
 
     def describe(self) -> Any:
-        """Its `ConsumerGroupDescription`, or None if there is none to be had."""
-        if self._admin.is_mock:
-            return None
-        answer = self._admin.ask(
-            lambda client: client.describe_consumer_groups([self.id], request_timeout=GROUP_TIMEOUT)
-        )[self.id]
+        """Its `ConsumerGroupDescription`, or None if there is no such group."""
+        admin = self._cluster.commits
+        answer = admin.describe_group(self.id)
         if not isinstance(answer, KafkaError):
             return answer
         if answer.code() == KafkaError.GROUP_ID_NOT_FOUND:
             return None
-        raise self._refusal(answer) or self._admin.no_answer("describing the group", answer)
+        raise self._refusal(answer) or admin.no_answer("describing the group", answer)
 
-    def clash(self, description: Any) -> str | None:
+    def member_conflict(self, description: Any) -> str | None:
         """Name the members that use `subscribe()`, if there are any."""
         members = [
             f"{member.member_id!r} on {member.host.lstrip('/')}"
             for member in (description.members if description else ())
-            if member.client_id != VISITOR
+            if member.client_id != TEMPORARY_MEMBER
         ]
         if not members:
             return None
@@ -58,10 +58,10 @@ class Group:
 
     def error_for(self, error: KafkaError) -> Exception | None:
         """The exception for an error that concerns the whole group."""
-        if error.code() not in _MEMBER_TROUBLE:
+        if error.code() not in _MEMBER_ERRORS:
             return self._refusal(error)
-        if clash := self.clash(self.describe()):
-            return CommitError(clash)
+        if conflict := self.member_conflict(self.describe()):
+            return CommitError(conflict)
         return TransientError(f"group {self.id!r} had a member just now ({error.name()})")
 
     def _refusal(self, error: KafkaError) -> Exception | None:
@@ -71,8 +71,8 @@ class Group:
                 f"not authorized for group {self.id!r}: grant Read on the group, "
                 "or leave group.id out to read without commits"
             )
-        if code in _COORDINATOR_TROUBLE:
-            self._admin.renew()  # It would keep asking the former coordinator for 15 minutes.
+        if code in _COORDINATOR_ERRORS:
+            self._cluster.commits.renew()  # It would ask the former coordinator for 15 minutes.
         elif code != KafkaError.COORDINATOR_LOAD_IN_PROGRESS:
             return None
         return TransientError(f"the group's coordinator is not ready ({error.name()})")
@@ -80,3 +80,7 @@ class Group:
 
 def has_had_members(description: Any) -> bool:
     return bool(description) and not description.is_simple_consumer_group
+
+
+def as_offsets(commits: Mapping[Partition, Commit]) -> list[TopicPartition]:
+    return [TopicPartition(p.topic, p.id, c.offset, c.metadata) for p, c in commits.items()]

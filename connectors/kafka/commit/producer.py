@@ -2,25 +2,25 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from connectors.kafka.admin import TIMEOUT
-from connectors.kafka.causes import Causes
-from connectors.kafka.limits import Batching, Timeout
-from connectors.kafka.settings import LARGEST_MESSAGE, Settings
+from connectors.kafka.client.errors import ErrorTracker
+from connectors.kafka.client.limits import TIMEOUT, AdaptiveTimeout
+from connectors.kafka.client.settings import Settings
+from connectors.kafka.client.workarounds import unwrapping_system_errors
 from discovery import CommitError, Output, TransientError
-from discovery.model.record import header_pairs
+from discovery.source import header_pairs
 
 log = logging.getLogger("discovery")
 
 _DEFAULTS = {
     "partitioner": "murmur2_random",  # Places a key where Java clients do.
-    "message.max.bytes": LARGEST_MESSAGE,  # The topic's own limit decides.
+    "message.max.bytes": 10**9,  # The most that the client allows, so the topic's limit decides.
     "topic.metadata.propagation.max.ms": 3000,
 }
 _FORCED = {"enable.idempotence": True, "delivery.report.only.error": False}
@@ -28,7 +28,7 @@ _FORCED = {"enable.idempotence": True, "delivery.report.only.error": False}
 _WITHOUT_TRANSACTIONS = {"enable.gapless.guarantee": True}
 _TIMEOUTS = {KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE}
 # These speak of the producer, its transaction or the cluster's health, not of the record.
-_PASSING = _TIMEOUTS | {
+_RETRIABLE = _TIMEOUTS | {
     KafkaError._PURGE_QUEUE,
     KafkaError._PURGE_INFLIGHT,
     KafkaError._STATE,
@@ -50,6 +50,7 @@ _ADVICE = {
     KafkaError.RECORD_LIST_TOO_LARGE: "raise the topic's segment.bytes above the record's size",
     KafkaError.INVALID_RECORD: "a compacted topic takes only records with a key",
 }
+_COMPRESSIONS = (("zstd", 3), ("zstd", 12), ("gzip", 9))
 
 _Failure = tuple[Output, KafkaError]
 
@@ -62,24 +63,24 @@ class TooSlowError(TransientError):
     """The broker has not acknowledged the records in time."""
 
 
-class Outputs:
-    """A producer, made on first use."""
+class OutputProducer:
+    """Owns a Producer, which it makes on first use. The control thread calls it."""
 
     def __init__(self, settings: Settings, extra: Mapping[str, Any] | None = None) -> None:
         self.extra = dict(extra or _WITHOUT_TRANSACTIONS)
         """Settings for the next producer."""
-        self.causes = Causes(settings)
+        self._errors = ErrorTracker(settings)
         self._settings = settings
         self._producer: Producer | None = None
         self._known_topics: set[str] = set()
-        self._patience = Timeout(least=10, most=160)
+        self._flush_timeout = AdaptiveTimeout(least=10, most=160)
         size = str(settings.get("batch.size"))
         self._batching = Batching(int(size) if size.isdecimal() else 10**6)
 
     @property
     def producer(self) -> Producer:
         if self._producer is None:
-            forced = {**_FORCED, **self.extra, **self._batching.settings, "error_cb": self.causes}
+            forced = _FORCED | self.extra | self._batching.settings | {"error_cb": self._errors}
             self._producer = self._settings.client(Producer, _DEFAULTS, forced)
         return self._producer
 
@@ -117,18 +118,18 @@ class Outputs:
                 try:
                     producer.produce(*arguments, **options)
                 except BufferError:
-                    self._drain()
+                    self._flush()
                     producer.produce(*arguments, **options)
             except KafkaException as error:
                 report(output, error.args[0], None)
                 break
-        self._drain()
+        self._flush()
         if failures:
             raise self._classify(failures)
 
     def close(self) -> None:
         if self._producer is not None:
-            with suppress(KafkaException), _unmasking():  # A fenced producer says so again.
+            with suppress(KafkaException), unwrapping_system_errors():  # A fenced one raises again.
                 self._producer.purge(blocking=False)
                 self._producer.poll(0)
         self._producer = None
@@ -139,35 +140,34 @@ class Outputs:
         try:
             self.producer.list_topics(topic, timeout=TIMEOUT)
         except KafkaException as error:
-            problem = f"looking {topic!r} up failed ({error.args[0].name()})"
-            raise TransientError(self.causes.explain(problem)) from None
+            raise self._errors.failure(f"looking {topic!r} up", error.args[0]) from None
         self._known_topics.add(topic)
 
-    def _drain(self) -> None:
+    def _flush(self) -> None:
         producer, longest = self.producer, 0.0
         while before := len(producer):
             began = time.monotonic()
             try:
-                with _unmasking():
-                    left = producer.flush(self._patience.seconds)
+                with unwrapping_system_errors():
+                    left = producer.flush(self._flush_timeout.seconds)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError._GAPLESS_GUARANTEE:
                     raise
                 continue  # The delivery reports that follow have the cause.
             if left >= before:
-                self._patience.note_timeout()
+                self._flush_timeout.note_timeout()
                 raise TooSlowError(f"{left} sent records are not acknowledged yet")
             longest = max(longest, time.monotonic() - began)
-            self._patience.note_answer(longest)
+            self._flush_timeout.note_answer(longest)
 
     def _classify(self, failures: list[_Failure]) -> Exception:
         # One refusal can take the other records down with it.
-        output, error = min(failures, key=lambda failure: failure[1].code() in _PASSING)
+        output, error = min(failures, key=lambda failure: failure[1].code() in _RETRIABLE)
         code, problem = error.code(), f"writing to {output.topic!r} failed: {error.str()}"
-        if code in _PASSING:
+        if code in _RETRIABLE:
             return (TooSlowError if code in _TIMEOUTS else TransientError)(problem)
         sizes = [each.size for each, cause in failures if cause.code() in _TOO_LARGE]
-        if code in _TOO_LARGE and self._batching.give_way(sizes):
+        if code in _TOO_LARGE and self._batching.shrink(sizes):
             log.info("%s; trying again with %s", problem, self._batching.settings)
             return TooLargeError(problem)
         advice = _ADVICE.get(code, "check the topic's name and settings")
@@ -177,15 +177,23 @@ class Outputs:
         )
 
 
-@contextmanager
-def _unmasking() -> Iterator[None]:
-    """The client runs further callbacks after a fatal error, which wraps it in `SystemError`s."""
-    try:
-        yield
-    except SystemError as error:
-        cause: BaseException | None = error
-        while isinstance(cause, SystemError):
-            cause = cause.__cause__
-        if isinstance(cause, KafkaException):
-            raise cause from None
-        raise
+class Batching:
+    """A producer's batch size and compression, which change when a topic refuses a batch."""
+
+    def __init__(self, batch_size: int) -> None:
+        self.settings: dict[str, int | str] = {}
+        self._batch_size = batch_size
+        self._compressions = list(_COMPRESSIONS)
+
+    def shrink(self, refused: Collection[int]) -> bool:
+        """Given the sizes of the records refused as too large, say if there is more to try."""
+        together = [size for size in refused if size < self._batch_size]
+        if len(together) > 1:
+            self._batch_size = max(1, min(self._batch_size, sum(together)) // 2)
+            self.settings["batch.size"] = self._batch_size
+        elif self._compressions:  # It may have fitted its own topic only when compressed.
+            kind, level = self._compressions.pop(0)
+            self.settings |= {"compression.codec": kind, "compression.level": level}
+        else:
+            return False
+        return True

@@ -8,13 +8,10 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from connectors.kafka.checks import CALLBACKS, check_each, check_sasl, checked_servers
-from connectors.kafka.forks import Client, make_client
-from connectors.kafka.tokens import TokenError, primed
+from connectors.kafka.client.validation import check_each, check_sasl, checked_servers
+from connectors.kafka.client.workarounds import Client, TokenError, make_client, with_first_token
 from discovery import ConfigError
-
-LARGEST_MESSAGE = 1_000_000_000
-"""The most that the client can be told to allow, in bytes."""
+from discovery.source import redact
 
 UNSET = object()
 """As a forced value, it leaves the setting to the client."""
@@ -39,12 +36,13 @@ _FILES = {
     "ssl.ca.location",
 }
 
-_SECRET = re.compile(r"password|secret|passphrase|\.pem$|ssl_key|oauthbearer\.config")
 # Where librdkafka quotes only part of a value: the rest of a token's settings, or a URL's login.
 _QUOTED_SECRET = re.compile(r"(?<=oauthbearer\.config[ :]).*|(?<=://)[^/\s]*(?=@)", re.DOTALL)
 
 
 class Settings:
+    """The checked settings. They never change, so any thread may use them."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
         check_each(config)
         self._config = dict(config)
@@ -54,7 +52,6 @@ class Settings:
         if self.protocol.startswith("SASL_"):
             check_sasl(config)
         self._config.pop("metadata.broker.list", None)
-        self.has_callbacks = any(config.get(key) for key in (*CALLBACKS, "logger"))
         self.group: str | None = self._config.pop("group.id", None)
         if self.group is not None and not (isinstance(self.group, str) and self.group):
             raise ConfigError("group.id must be a name; leave it out to commit nothing")
@@ -85,8 +82,8 @@ class Settings:
         }
         if "compression.codec" in (forced or {}):
             config.pop("compression.type", None)  # Its other name.
-        if config.get("oauth_cb") and self.protocol.startswith("SASL_"):
-            config["oauth_cb"] = primed(config["oauth_cb"], config.get("sasl.oauthbearer.config"))
+        if (callback := config.get("oauth_cb")) and self.protocol.startswith("SASL_"):
+            config["oauth_cb"] = with_first_token(callback, config.get("sasl.oauthbearer.config"))
         config = {key: value for key, value in config.items() if value is not UNSET}
         try:
             return make_client(kind, config)
@@ -94,11 +91,7 @@ class Settings:
             raise self._explain(error) from None
 
     def redact(self, text: str) -> str:
-        for key, value in self._config.items():
-            # Masking a very short one would garble the text and, by where, give it away.
-            if _SECRET.search(key) and isinstance(value, str) and len(value) > 3:
-                text = text.replace(value, "***")
-        return _QUOTED_SECRET.sub("***", text)
+        return _QUOTED_SECRET.sub("***", redact(text, self._config))
 
     def _explain(self, error: Exception) -> Exception:
         cause = error.args[0] if error.args else error

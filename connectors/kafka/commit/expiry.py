@@ -1,8 +1,8 @@
 """Keeping the offsets of a group that once had `subscribe()` members.
 
 Kafka expires them all, counting from when its last member left, whatever is committed later. A
-visit by a member begins that count again. One that speaks the consumer protocol of Kafka 4 ends it
-for good, as each offset then expires by its own age.
+member that joins and leaves begins that count again. One that speaks the consumer protocol of
+Kafka 4 ends it for good, as each offset then expires by its own age.
 """
 
 import logging
@@ -14,17 +14,17 @@ from typing import Any
 
 from confluent_kafka import Consumer, ConsumerGroupType, KafkaException, TopicPartition
 
-from connectors.kafka.group import VISITOR, has_had_members
-from connectors.kafka.limits import RequestSize
-from connectors.kafka.settings import UNSET, Settings
+from connectors.kafka.client.limits import RequestSize
+from connectors.kafka.client.settings import UNSET, Settings
+from connectors.kafka.commit.group import TEMPORARY_MEMBER, as_offsets, has_had_members
 from discovery import Commit, Partition
-from discovery.runtime.waiting import in_background
+from discovery.source import in_background
 
 log = logging.getLogger("discovery")
 
-_PATIENCE = 10.0
+_JOIN_TIMEOUT = 10.0
 # Each fits only one of the protocols, and a static member would not leave at once.
-_OF_OTHER_MEMBERS = (
+_MEMBERSHIP_SETTINGS = (
     "group.instance.id",
     "group.protocol.type",
     "group.remote.assignor",
@@ -41,17 +41,18 @@ def counts_from_last_member(description: Any) -> bool:
 
 
 def keep_offsets(settings: Settings, group: str, read_all: ReadAll) -> None:
-    """Visit the group, unless workers are committing to it. Warn if the count goes on."""
+    """Join the group briefly, unless workers are committing to it. Warn if the count goes on."""
     commits, now = read_all(), time.time()
     if not commits:
         return
+    topic = min(commits).topic
     claims = filter(None, (commit.claim for commit in commits.values()))
     if any(not (claim.released or claim.is_overdue(now - claim.time)) for claim in claims):
         outcome = "This worker leaves that as it is, since others may be running"
-    elif not (failure := _try_visit(settings, group, "consumer", commits, read_all)):
+    elif not (failure := _try_join(settings, group, "consumer", topic, read_all)):
         log.info("the offsets of group %r now expire by their own age", group)
         return
-    elif not (failure := _try_visit(settings, group, "classic", commits, read_all)):
+    elif not (failure := _try_join(settings, group, "classic", topic, read_all)):
         outcome = "This worker has begun that count again"
     else:
         outcome = f"This worker could not begin that count again ({failure})"
@@ -63,35 +64,30 @@ def keep_offsets(settings: Settings, group: str, read_all: ReadAll) -> None:
     )
 
 
-def _try_visit(
-    settings: Settings,
-    group: str,
-    protocol: str,
-    commits: Mapping[Partition, Commit],
-    read_all: ReadAll,
+def _try_join(
+    settings: Settings, group: str, protocol: str, topic: str, read_all: ReadAll
 ) -> str | None:
-    """Gives why it failed, if it did."""
+    """Join and leave the group. Give why that failed, if it did."""
     forced = {
         "group.id": group,
         "group.protocol": protocol,
-        "client.id": VISITOR,
+        "client.id": TEMPORARY_MEMBER,
         "enable.auto.commit": False,
         "fetch.wait.max.ms": 10,
-        **dict.fromkeys(_OF_OTHER_MEMBERS, UNSET),
+        **dict.fromkeys(_MEMBERSHIP_SETTINGS, UNSET),
     }
-    topics = sorted({partition.topic for partition in commits})
     # On a thread of its own, since neither a Consumer's commit nor its close has a timeout.
-    visit = in_background(
-        lambda: _visit(settings.client(Consumer, forced=forced), topics, read_all)
+    joining = in_background(
+        lambda: _join(settings.client(Consumer, forced=forced), topic, read_all)
     )
-    if not wait([visit], 2 * _PATIENCE).done:
+    if not wait([joining], 2 * _JOIN_TIMEOUT).done:
         return "the coordinator does not answer"
-    if isinstance(error := visit.exception(), KafkaException):
+    if isinstance(error := joining.exception(), KafkaException):
         return settings.redact(error.args[0].str())
-    return visit.result()
+    return joining.result()
 
 
-def _visit(consumer: Consumer, topics: list[str], read_all: ReadAll) -> str | None:
+def _join(consumer: Consumer, topic: str, read_all: ReadAll) -> str | None:
     joined: list[list[TopicPartition]] = []
 
     def fetch_nothing(consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -99,19 +95,15 @@ def _visit(consumer: Consumer, topics: list[str], read_all: ReadAll) -> str | No
         consumer.pause(partitions)
 
     with closing(consumer):
-        consumer.subscribe(topics[:1], on_assign=fetch_nothing)
-        deadline = time.monotonic() + _PATIENCE
+        consumer.subscribe([topic], on_assign=fetch_nothing)
+        deadline = time.monotonic() + _JOIN_TIMEOUT
         while not joined:
-            if (notice := consumer.poll(0.02)) is not None and (error := notice.error()):
+            if (message := consumer.poll(0.02)) is not None and (error := message.error()):
                 raise KafkaException(error)
             if time.monotonic() > deadline:
                 return "it was not let in"
         # Nobody else can commit now. The old members' offsets may be old enough to expire at once.
-        offsets = [
-            TopicPartition(partition.topic, partition.id, commit.offset, commit.metadata)
-            for partition, commit in read_all().items()
-            if commit.claim is None
-        ]
+        offsets = as_offsets({p: c for p, c in read_all().items() if c.claim is None})
         for start in range(0, len(offsets), RequestSize.MOST):
             consumer.commit(offsets=offsets[start : start + RequestSize.MOST], asynchronous=False)
     return None

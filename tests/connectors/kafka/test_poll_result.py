@@ -2,7 +2,7 @@ from confluent_kafka import KafkaError, Message
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.kafka.reading.splitting import key_of, split, telling_apart
+from connectors.kafka.reader.poll_result import key_of, partition_getters, split
 
 KEYS = st.tuples(st.sampled_from("abc"), st.integers(0, 2))
 
@@ -13,7 +13,7 @@ def test_every_message_ends_up_with_its_own_partition_and_in_order(arrivals):
         Message(*key, offset, error=KafkaError(KafkaError._PARTITION_EOF) if is_end else None)
         for offset, (key, is_end) in enumerate(arrivals)
     ]
-    runs, notices = split(messages, telling_apart({key for key, _ in arrivals}))
-    records = [message for message in messages if not message.error()]
-    assert runs == {key_of(r): [m for m in records if key_of(m) == key_of(r)] for r in records}
-    assert notices == [message for message in messages if message.error()]
+    records, errors = split(messages, partition_getters({key for key, _ in arrivals}))
+    good = [message for message in messages if not message.error()]
+    assert records == {key_of(r): [m for m in good if key_of(m) == key_of(r)] for r in good}
+    assert errors == [message for message in messages if message.error()]

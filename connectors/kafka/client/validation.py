@@ -46,7 +46,7 @@ _JAVA_ONLY = {
     "exclude.internal.topics": "nothing: patterns leave internal topics out",
 }
 
-CALLBACKS = {"error_cb", "oauth_cb", "stats_cb", "throttle_cb"}
+_CALLBACKS = {"error_cb", "oauth_cb", "stats_cb", "throttle_cb"}
 
 _KEY = re.compile(r"[\w.-]*")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -63,7 +63,7 @@ def check_each(config: Mapping[str, Any]) -> None:
 def _check(key: str, value: object) -> None:
     if (name := _KEY.findall(key)[0]) != key:  # The rest may be a password.
         raise ConfigError(f"a setting's name has stray text after {name!r}: give the value apart")
-    if key in CALLBACKS and not (value is None or callable(value)):
+    if key in _CALLBACKS and not (value is None or callable(value)):
         raise ConfigError(f"{key} must be a function, so it can only be set from Python")
     if isinstance(value, bytes):  # The client would use its repr.
         raise ConfigError(f"{key} must be text, not bytes: decode it")

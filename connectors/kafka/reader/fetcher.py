@@ -1,18 +1,23 @@
-"""One Consumer that never joins a group."""
+"""One Consumer that never joins a group, and the measure of its backlog."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from connectors.kafka.causes import Causes
-from connectors.kafka.leaks import expected_to_fail
-from connectors.kafka.reading.splitting import Key, telling_apart
-from connectors.kafka.settings import Settings
+from connectors.kafka.client.errors import ErrorTracker
+from connectors.kafka.client.settings import Settings
+from connectors.kafka.reader.poll_result import Key, PollResult, keys_of, partition_getters, split
 from discovery import Partition
-from discovery.model.partition import LeaderEpoch
+from discovery.source import LeaderEpoch
+
+SHORT_WAITS = {"fetch.wait.max.ms": 25}
+SHARED_WAIT = 0.002
+"""The longest wait in a poll while something else is awaited too."""
 
 _DEFAULTS = {
     "fetch.queue.backoff.ms": 1,  # By default the client rests a second on a full queue.
@@ -35,42 +40,88 @@ _STEP = 500
 _READS_KEPT = 3  # By then an application that keeps up has finished with them.
 _LOOK_AGAIN_AFTER = 0.5
 _MOST_SINGLE_LOOKUPS = 20
+_CALM_AFTER = 0.05
+_FULL_READS, _LONGEST_GAP = 10, 10.0
+_MANY_PARTITIONS = 50
+_SHORT_WAITS_FOR = 60.0
+
+
+class Backlog:
+    """Judges from full polls whether a fetcher has a backlog. The fetch thread calls it."""
+
+    def __init__(self) -> None:
+        self._calm_at = 0.0
+        self._full_reads = 0
+        self._deep_at = -math.inf
+
+    def expect(self, now: float) -> None:
+        """A new fetcher has had no time to show one."""
+        self._calm_at = now + _CALM_AFTER
+
+    def note_full_read(self, now: float, partitions: int) -> None:
+        self._full_reads = self._full_reads + 1 if now < self._calm_at + _LONGEST_GAP else 1
+        self._calm_at = now + _CALM_AFTER
+        # Partitions rest and resume all the time in a backlog, so their number only begins it.
+        many = partitions >= _MANY_PARTITIONS or self.needs_short_waits(now)
+        if many and self._full_reads >= _FULL_READS:
+            self._deep_at = now
+
+    def is_calm(self, now: float) -> bool:
+        return now >= self._calm_at
+
+    def needs_short_waits(self, now: float) -> bool:
+        """Whether idle fetches would stall it.
+
+        The client checks its queue once for each partition. If the queue drains meanwhile, it
+        fetches only the later partitions, and if those are idle the others sit out the whole wait.
+        """
+        return now - self._deep_at < _SHORT_WAITS_FOR
 
 
 class Fetcher:
-    def __init__(self, settings: Settings, overrides: Mapping[str, Any], causes: Causes) -> None:
+    """Owns a Consumer and its assignment. Only the fetch thread calls it while it is in use."""
+
+    def __init__(
+        self, settings: Settings, overrides: dict[str, int], errors: ErrorTracker, backlog: Backlog
+    ) -> None:
         group = settings.group or "partition-discovery"  # Required, though never used.
-        forced = {**_FORCED, **overrides, "group.id": group, "error_cb": causes}
+        forced: dict[str, Any] = {**_FORCED, **overrides, "group.id": group, "error_cb": errors}
         size = forced.setdefault("fetch.max.bytes", settings.get("fetch.max.bytes", _FETCH_BYTES))
         if str(size).isdecimal():  # librdkafka refuses a fetch size below this producer's limit.
             forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
         self._consumer = settings.client(Consumer, _DEFAULTS, forced)
         self.assigned: set[Key] = set()
-        self.unproven: set[Key] = set()
+        self.unvalidated: set[Key] = set()
         """Assigned, with no record yet. After one, the client notices a log that is cut back."""
-        self.traits = telling_apart(())
+        self.topic_ids: dict[str, str | None] = {}
+        """Of every topic that it has ever been assigned."""
+        self._backlog = backlog
+        self._ever_assigned: set[Key] = set()
+        self._getters = partition_getters(())
+        self._second_lookups: deque[tuple[float, list[Partition]]] = deque()
         self._recent: deque[list[Message]] = deque()
-        self._met: set[Key] = set()
-        self._second_looks: deque[tuple[float, list[Partition]]] = deque()
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
+        if not (keys := keys_of(offsets)):
+            return
         self._consumer.incremental_assign(
             [TopicPartition(p.topic, p.id, offset) for p, offset in offsets.items()]
         )
-        self.assigned.update((p.topic, p.id) for p in offsets)
-        self.unproven.update((p.topic, p.id) for p in offsets)
-        if strangers := [p for p in offsets if (p.topic, p.id) not in self._met]:
-            self._met.update((p.topic, p.id) for p in strangers)
-            self.traits = telling_apart(self._met)
-            self._look_up(strangers)
+        self.assigned.update(keys)
+        self.unvalidated.update(keys)
+        self.topic_ids.update((p.topic, p.topic_id) for p in offsets)
+        if new := [p for p in offsets if (p.topic, p.id) not in self._ever_assigned]:
+            self._ever_assigned.update(keys)
+            self._getters = partition_getters(self._ever_assigned)
+            self._look_up(new)
             # Should that broker lag behind, the client's own next look would be 10 s away.
-            self._second_looks.append((time.monotonic() + _LOOK_AGAIN_AFTER, strangers))
+            self._second_lookups.append((time.monotonic() + _LOOK_AGAIN_AFTER, new))
 
     def unassign(self, keys: Iterable[Key]) -> None:
         if held := self.assigned.intersection(keys):
             self._consumer.incremental_unassign([TopicPartition(*key) for key in held])  # type: ignore[arg-type]
             self.assigned -= held
-            self.unproven -= held
+            self.unvalidated -= held
 
     def validate(self, partition: Partition, last: LeaderEpoch) -> None:
         """Fetch again, once the leader confirms that the log is as it was read.
@@ -87,17 +138,21 @@ class Fetcher:
             self.unassign([(partition.topic, partition.id)])
             self.assign({partition: last.offset})
 
-    def consume(self, limit: int, timeout: float) -> list[Message]:
-        if self._second_looks and self._second_looks[0][0] <= time.monotonic():
-            self._look_up(self._second_looks.popleft()[1])
-        if (ready := self.take_ready(limit)) or not timeout:
-            return ready
+    def poll(self, limit: int, timeout: float, now: float) -> PollResult | None:
+        if self._second_lookups and self._second_lookups[0][0] <= now:
+            self._look_up(self._second_lookups.popleft()[1])
+        messages = self.take_ready(limit)
         # `consume` would sit out the timeout even with records ready.
-        if (first := self._consumer.poll(timeout)) is None:
-            if self._recent:  # Bit by bit, as this may be only the gap between two fetches.
+        if not messages and timeout:
+            if (first := self._consumer.poll(timeout)) is not None:
+                messages = [first, *self.take_ready(limit - 1)]
+            elif self._recent:  # Bit by bit, as this may be only the gap between two fetches.
                 self._recent.popleft()
-            return []
-        return [first, *self.take_ready(limit - 1)]
+        if not messages:
+            return None
+        if len(messages) == limit and not messages[-1].error():  # Not a run of partition ends.
+            self._backlog.note_full_read(now, len(self.assigned))
+        return PollResult(self, *split(messages, self._getters))
 
     def take_ready(self, limit: int) -> list[Message]:
         """Take messages in steps, letting go of as many old ones after each.
@@ -126,9 +181,9 @@ class Fetcher:
         """
         topics = {partition.topic for partition in partitions}
         if len(topics) > _MOST_SINGLE_LOOKUPS:
-            with expected_to_fail():
+            with suppress(KafkaException):
                 self._consumer.offsets_for_times([TopicPartition(t, 0, -1) for t in topics], 0)
             return
         for topic in topics:
-            with expected_to_fail():
+            with suppress(KafkaException):
                 self._consumer.list_topics(topic, timeout=0)

@@ -4,10 +4,10 @@ import re
 from itertools import pairwise
 
 from discovery import ConfigError
+from discovery.model.redaction import is_secret
 
-_SECRET_SETTING = re.compile(
-    r"\.(password|secret|passphrase|key\.pem|jaas\.config|oauthbearer\.config)\s*="
-)
+_KEY = re.compile(r"(?<![\w.-])([\w.-]+)\s*=")
+_LONG_OPTION = re.compile(r"--[\w-]+")
 _SETTING_FLAG = re.compile(r"-q?X")
 _EXTRA = re.compile(r"(extra argument\S*) .*", re.DOTALL)
 _UNKNOWN_AND_NO_NAME = re.compile(
@@ -19,7 +19,8 @@ def refuse_stray_secrets(arguments: list[str]) -> None:
     """Any option but `-X` would quote such a word in its error, or use it as a name."""
     for number, (before, word) in enumerate(pairwise(["", *arguments]), 1):
         is_in_place = _SETTING_FLAG.fullmatch(before) or _SETTING_FLAG.match(word)
-        if _SECRET_SETTING.search(word) and not is_in_place:
+        keys = [key for key in _KEY.findall(word) if not _LONG_OPTION.fullmatch(key)]
+        if any(map(is_secret, keys)) and not is_in_place:
             raise ConfigError(
                 f"extra argument: number {number} holds a setting, so write it as -X key=value"
             )

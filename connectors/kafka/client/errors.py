@@ -5,7 +5,10 @@ import time
 
 from confluent_kafka import KafkaError
 
-from connectors.kafka.settings import Settings
+from connectors.kafka.client.settings import Settings
+from discovery import TransientError
+
+NOT_AUTHORIZED = "not authorized: grant Read on the topic"
 
 _FRESH = 30.0
 _ADVICE = {
@@ -17,26 +20,28 @@ _GENERAL_ADVICE = "check that the broker is up, its address, and security.protoc
 _NOISE = re.compile(r" \(after \d+ms in state [^()]*(\(s\)[^()]*)?\)")
 
 
-class Causes:
-    """An `error_cb` that keeps the most telling recent error."""
+class ErrorTracker:
+    """An `error_cb` that keeps the most telling recent error.
+
+    The thread that polls the client writes it, and any thread may read it.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.all_down = False
         self._settings = settings
-        self._error: KafkaError | None = None
-        self._at = 0.0
+        self._noted: tuple[KafkaError | None, float] = None, 0.0
 
     def __call__(self, error: KafkaError) -> None:
-        code = error.code()
-        self.all_down |= code == KafkaError._ALL_BROKERS_DOWN
-        if code != KafkaError._ALL_BROKERS_DOWN:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self.all_down = True
+        else:
             self.note(error)
         if users_callback := self._settings.get("error_cb"):
             users_callback(error)
 
     def note(self, error: KafkaError) -> None:
         if error.code() in _ADVICE or not self.rejected:
-            self._error, self._at = error, time.monotonic()
+            self._noted = error, time.monotonic()
 
     @property
     def rejected(self) -> bool:
@@ -46,15 +51,12 @@ class Causes:
 
     @property
     def latest(self) -> str | None:
-        error = self._recent()
-        if error is None:
+        if (error := self._recent()) is None:
             return None
         return " ".join(_NOISE.sub("", self._settings.redact(error.str())).split())
 
-    def explain(self, problem: str) -> str:
-        error = self._recent()
-        advice = _ADVICE.get(error.code(), _GENERAL_ADVICE) if error else _GENERAL_ADVICE
-        return f"{problem}: {self.latest or 'no answer'}; {advice}"
+    def failure(self, doing: str, error: KafkaError) -> TransientError:
+        return TransientError(self._explain(f"{doing} failed ({error.name()})"))
 
     def explain_first_contact(self) -> str:
         problem = f"cannot reach Kafka at {self._settings.servers}"
@@ -63,7 +65,13 @@ class Causes:
                 f"{problem}: it accepts the connection and then hangs up; check that it is a "
                 f"Kafka listener for security.protocol={self._settings.protocol}"
             )
-        return self.explain(problem)
+        return self._explain(problem)
+
+    def _explain(self, problem: str) -> str:
+        error = self._recent()
+        advice = _ADVICE.get(error.code(), _GENERAL_ADVICE) if error else _GENERAL_ADVICE
+        return f"{problem}: {self.latest or 'no answer'}; {advice}"
 
     def _recent(self) -> KafkaError | None:
-        return self._error if time.monotonic() - self._at < _FRESH else None
+        error, noted_at = self._noted
+        return error if time.monotonic() - noted_at < _FRESH else None

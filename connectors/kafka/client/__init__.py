@@ -1,0 +1,1 @@
+"""Making and running librdkafka clients: settings, errors, admin requests and workarounds."""

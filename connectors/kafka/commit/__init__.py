@@ -1,0 +1,1 @@
+"""Storing offsets in a consumer group, together with the records that batches send."""

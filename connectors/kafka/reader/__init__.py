@@ -1,0 +1,1 @@
+"""Fetching records. `reader.py` puts the other modules together."""
