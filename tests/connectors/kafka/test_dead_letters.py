@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from confluent_kafka import Producer
 
@@ -50,7 +52,8 @@ def test_a_failing_record_goes_to_the_dead_letter_topic(kafka, name, exactly_onc
 def test_a_dead_letter_that_is_refused_stops_the_worker_and_loses_nothing(
     kafka, name, exactly_once, config, advice
 ):
-    dead, bad = f"{name}-dead", b"bad" * 1000
+    dead = f"{name}-dead"
+    bad = b"bad" + random.Random(0).randbytes(3000)  # Too large even when compressed.
     kafka.create_topic(f"{name}-in")
     kafka.produce(f"{name}-in", [b"good", bad, b"good"])
     if config:

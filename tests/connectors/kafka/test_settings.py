@@ -2,13 +2,14 @@
 
 import pickle
 import socket
+import threading
 import traceback
 from contextlib import closing
 
 import pytest
 
 from connectors.kafka import KafkaPartitionDiscoverer, KafkaSource
-from discovery import ConfigError, DiscoveryError, SourceError, Topics, Worker
+from discovery import ConfigError, DiscoveryError, End, SourceError, Topics, Worker
 from tests.brokers.ports import reserved_port
 from tests.connectors.kafka.workers import ALONE, Application, source_for
 
@@ -149,3 +150,18 @@ def test_usual_spellings_and_harmless_values_work(kafka, nobody, name):
     }
     with Application(source_for(kafka, name, **settings), Topics.named(name)) as app:
         app.until_read("a")
+
+
+def test_the_users_callbacks_never_run_on_the_applications_thread(kafka, name):
+    kafka.create_topic(name)
+    kafka.produce(name, ["x" * 100] * 300_000)
+    threads = set()
+    settings = {
+        "statistics.interval.ms": 1,
+        "stats_cb": lambda _: threads.add(threading.current_thread()),
+    }
+    source = source_for(kafka, **settings)
+    with Worker(source, Topics.named(name), ALONE, end=End.latest()) as worker:
+        assert sum(map(len, worker)) == 300_000
+    assert threads
+    assert threading.current_thread() not in threads
