@@ -46,12 +46,17 @@ def application(kafka, topic, *shard, **options):
     return Application(source_for(kafka, topic), Topics.named(topic), *shard, **options)
 
 
+def twin_of_process(kafka, topic, *shard):
+    """A worker with the subscription of a `Process`. With another, it would wait for that one."""
+    return Application(source_for(kafka, topic), Topics.matching(topic), *shard, defaults=True)
+
+
 def test_an_idle_doubled_index_is_fenced_within_20_s_at_default_settings(kafka, topic, tmp_path):
     with Process(tmp_path / "first", kafka.config | {"group.id": topic}, topic, (0, 2)) as first:
         wait_until(lambda: offsets_of(kafka, topic) == {(topic, 0): 10})
         loser = claims_of(kafka, topic)[topic, 0].owner.instance
         began = time.monotonic()
-        with application(kafka, topic, Shard(0, 2), defaults=True) as second:
+        with twin_of_process(kafka, topic, Shard(0, 2)) as second:
             assert first.process.wait(20 - (time.monotonic() - began)) == FencedError.exit_code
             kafka.produce(topic, ["next"])
             second.until_read("next")
@@ -107,7 +112,7 @@ def test_a_killed_worker_is_taken_over_at_once_by_its_restart(kafka, topic, tmp_
     before = claims_of(kafka, topic)[topic, 0]
     assert not before.released
     kafka.produce(topic, ["next"])
-    with application(kafka, topic, defaults=True) as restarted:
+    with twin_of_process(kafka, topic) as restarted:
         assert len(restarted.worker.assignment()) == 2
         restarted.until_read("next")
     assert restarted.values == ["next"]

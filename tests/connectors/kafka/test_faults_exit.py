@@ -49,8 +49,7 @@ assert time.monotonic() - began < 4
 FORKING = """
 if not (child := os.fork()):
     signal.alarm(60)
-    batch.ack()
-    for call in (worker.poll, worker.commit, worker.status, discoverer.discover_changes):
+    for call in (batch.ack, worker.poll, worker.commit, worker.status, discoverer.discover_changes):
         try:
             call()
         except ClosedError as error:
@@ -137,8 +136,8 @@ def test_a_forked_child_refuses_to_work_and_exits_normally(kafka, name):
     with program(FORKING, kafka.config, name, name) as process:
         out, err = process.communicate("\n", timeout=90)
     assert (process.returncode, err) == (0, "")
-    assert out.count("make and open a new one in the child") == 4
-    assert out.splitlines()[4:] == [
+    assert out.count("make and open a new one in the child") == 5
+    assert out.splitlines()[5:] == [
         "the child read b'a'",
         "the child left with 7",
         "the parent found 1",
