@@ -7,9 +7,10 @@ import subprocess
 import sys
 from contextlib import closing
 from functools import partial
+from unittest.mock import ANY
 
 import pytest
-from confluent_kafka import Consumer, Producer, Uuid
+from confluent_kafka import Consumer, Producer
 from confluent_kafka.admin import NewTopic
 
 from connectors.kafka import KafkaSource
@@ -230,7 +231,7 @@ class TestAnotherSubscription:
 
 
 def test_a_broker_without_topic_ids_is_warned_of_once(kafka, name, pipe, monkeypatch, caplog):
-    monkeypatch.setattr(Uuid, "__str__", lambda _: "A" * 22)  # The zero id of an old broker.
+    monkeypatch.setattr("connectors.kafka.client.admin._NO_ID", ANY)  # Every id counts as none.
     with Application(source_for(kafka, name), under(name), start=Start.latest()) as app:
         assert caplog.text.count("no topic ids") == 1
         app.let_rounds_pass()
