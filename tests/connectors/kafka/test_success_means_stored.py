@@ -7,12 +7,13 @@ import subprocess
 import sys
 from contextlib import closing
 from functools import partial
+from unittest.mock import ANY
 
 import pytest
 from confluent_kafka import Consumer, Producer
 from confluent_kafka.admin import NewTopic
 
-from connectors.kafka import KafkaSource, discoverer
+from connectors.kafka import KafkaSource
 from discovery import (
     CommitError,
     ConfigError,
@@ -230,10 +231,7 @@ class TestAnotherSubscription:
 
 
 def test_a_broker_without_topic_ids_is_warned_of_once(kafka, name, pipe, monkeypatch, caplog):
-    def without_ids(admin, topics, *_):
-        return {topic: [Partition(topic, 0)] for topic in topics}
-
-    monkeypatch.setattr(discoverer, "describe", without_ids)
+    monkeypatch.setattr("connectors.kafka.client.admin._NO_ID", ANY)  # Every id counts as none.
     with Application(source_for(kafka, name), under(name), start=Start.latest()) as app:
         assert caplog.text.count("no topic ids") == 1
         app.let_rounds_pass()
