@@ -9,7 +9,7 @@ demo: .venv/.runtime
 	$(BIN)/partition-discovery demo $(ARGS)
 
 check: lint
-	$(BIN)/pytest -q -n 6 -m 'not (broker or slow or long)' $(ARGS)
+	TEST_KAFKA_BACKEND=none $(BIN)/pytest -q -rfE -n 6 -m 'not (slow or long)' $(ARGS)
 
 test: lint .venv/.ray
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)

@@ -90,6 +90,8 @@ def _open_backend(
 
 def _choose_backend() -> type[Backend]:
     if forced := os.environ.get("TEST_KAFKA_BACKEND"):
+        if forced == "none":
+            raise NoBackendError("TEST_KAFKA_BACKEND is none")
         if forced not in BACKENDS:
             raise ValueError(f"TEST_KAFKA_BACKEND is {forced!r}; use one of {list(BACKENDS)}")
         return BACKENDS[forced]
