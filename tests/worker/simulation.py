@@ -296,7 +296,9 @@ class Fleet(RuleBasedStateMachine):
         results, status = self.results(), worker.engine.status("running")
         for batch in self.acknowledged[worker]:
             queue, partition = batch.queue, batch.partition
-            is_behind_a_gap = batch.first_offset >= queue.position and self.log_of(partition)
+            # Until the worker knows that a topic is gone, it expects the gap to be read again.
+            may_be_read_again = self.log_of(partition) or queue.is_open
+            is_behind_a_gap = batch.first_offset >= queue.position and may_be_read_again
             if not (is_behind_a_gap and self.mode == "transactional"):
                 assert set(map(identity, batch)) <= results.keys()
             is_unlisted = self.mode == "transactional" and partition.topic in status.missing

@@ -249,7 +249,18 @@ class TestConnectorErrors:
         assert reader.saw(Disconnected) == [Disconnected("the tape is torn")]
 
 
-def test_a_stall_is_told_while_the_control_thread_hangs(cluster, monkeypatch):
+def test_a_lookup_that_never_returns_is_reported(worker):
+    reader = worker()
+    reader.read(1)
+    reader.lookups_hang = True
+    reader.read(28)
+    assert reader.saw(Disconnected) == [Disconnected("a lookup does not return")]
+    reader.lookups_hang = False
+    reader.read(1)
+    assert reader.engine.status("running").connected
+
+
+def test_a_stall_is_told_while_the_users_function_hangs(cluster, monkeypatch):
     monkeypatch.setattr("discovery.worker.threads.CHECK_INTERVAL", 0.02)
     monkeypatch.setattr("discovery.worker.stalls._STALLED_AFTER", 0.2)
     monkeypatch.setattr("discovery.worker.stalls._RECENT", 0.1)

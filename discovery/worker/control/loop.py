@@ -29,6 +29,7 @@ log = logging.getLogger("discovery")
 _DISCONNECTED_AFTER = 3.0  # Shorter failures, such as a leader moving, are everyday life.
 _LAG_CPU_SHARE = 0.001
 _LONGEST_LAG_REST = 9.0  # Only the ends show that a silent partition has records.
+_LONGEST_LOOKUP = 15.0  # Without the ends, not even a stall would be noticed.
 _UNDECIDED_POLL = 0.3
 
 
@@ -136,7 +137,10 @@ class ControlLoop(Generic[R]):
     def _report_contact(self) -> None:
         context, now = self.context, self.context.clock()
         backoffs = [self.reader_backoff, *(task.backoff for task in context.scheduler.tasks)]
-        if failing := [(each.since, failure) for each in backoffs if (failure := each.failure)]:
+        failing = [(each.since, failure) for each in backoffs if (failure := each.failure)]
+        if now - self._measuring.began >= _LONGEST_LOOKUP:
+            failing.append((self._measuring.began, TransientError("a lookup does not return")))
+        if failing:
             since, failure = min(failing, key=itemgetter(0))
             if not self.outage and now - since >= _DISCONNECTED_AFTER:
                 self.outage, self._disconnected_since = failure, since
