@@ -1,17 +1,19 @@
 """Finds the command that was called, runs it, and turns its failure into one line."""
 
 import importlib
+import inspect
 import pkgutil
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
 from importlib.metadata import version
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from discovery import DiscoveryError
 from discovery.cli import commands
 from discovery.cli.discretion import refuse_stray_secrets, without_strays
-from discovery.cli.groups import with_groups
 from discovery.cli.output import log_to_stderr, say
 
 PROGRAM = "partition-discovery"
@@ -53,7 +55,7 @@ def _app(arguments: list[str]) -> typer.Typer:
     # Importing only the command that was called keeps start-up quick.
     for name in [name for name in arguments[:1] if name in names] or names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
-        app.command(name)(with_groups(module.command))
+        app.command(name)(_with_option_groups(module.command))
     return app
 
 
@@ -74,3 +76,40 @@ def _overview(
 def _fail(message: str, code: int) -> int:
     say(f"error: {message}")
     return code
+
+
+def _with_option_groups(function: Callable[..., object]) -> Callable[..., None]:
+    """`function` as typer should see it: a parameter whose type is a dataclass becomes its fields.
+
+    Such groups may nest, and all field names must differ.
+    """
+
+    def command(**values: Any) -> None:
+        _call(function, values)
+
+    parameters = list(_flatten(function))
+    command.__doc__ = function.__doc__
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
+
+
+def _flatten(function: Callable[..., object]) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(function).parameters.values():
+        if _is_group(parameter):
+            yield from _flatten(parameter.annotation)
+        else:
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+
+
+def _call(function: Callable[..., object], values: Mapping[str, Any]) -> object:
+    return function(
+        **{
+            name: _call(each.annotation, values) if _is_group(each) else values[name]
+            for name, each in inspect.signature(function).parameters.items()
+        }
+    )
+
+
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return is_dataclass(parameter.annotation)

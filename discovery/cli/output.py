@@ -6,7 +6,7 @@ import os
 import select
 import stat
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -71,19 +71,58 @@ def print_json(value: object) -> None:
     print_line(json.dumps(value, default=str))
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns, never cut or wrapped, so that grep and awk work. None shows as `-`."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()
+) -> None:
+    """Aligned columns, never cut or wrapped, so that grep and awk work. None shows as `-`.
+
+    Columns of numbers are aligned to the right, as are those that `right` names.
+    """
+    columns = [
+        column(*cells, right=cells[0] in right or any(type(c) in (int, float) for c in cells))
+        for cells in zip(headings, *rows, strict=True)
+    ]
+    write("".join("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True)).encode())
+
+
+def column(*cells: object, right: bool = False) -> list[str]:
+    """The cells as text of one width."""
     from rich.cells import cell_len
 
-    rows = list(rows)
-    lines = [[printable("-" if v is None else str(v)) for v in row] for row in [columns, *rows]]
-    for index in range(len(columns)):
-        width = max(cell_len(line[index]) for line in lines)
-        is_numeric = any(type(row[index]) in (int, float) for row in rows)
-        for line in lines:
-            padding = " " * (width - cell_len(line[index]))
-            line[index] = padding + line[index] if is_numeric else line[index] + padding
-    write("".join("  ".join(line).rstrip() + "\n" for line in lines).encode())
+    texts = [printable("-" if cell is None else str(cell)) for cell in cells]
+    width = max(map(cell_len, texts))
+    padded = ((text, " " * (width - cell_len(text))) for text in texts)
+    return [padding + text if right else text + padding for text, padding in padded]
+
+
+def amount(number: float | None) -> str:
+    """At most seven characters, and exact below a million."""
+    if number is None:
+        return "-"
+    for size, unit in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if round(number) >= size:
+            return f"{number / size:.1f}{unit}"
+    return f"{number:,.0f}"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def shortened(name: str, width: int) -> str:
+    """Keeps the end, which is where the names of one fleet differ."""
+    from rich.cells import cell_len
+
+    name = printable(name)
+    if cell_len(name) <= width:
+        return name
+    name = name[-width:]
+    while name and cell_len(name) >= width:
+        name = name[1:]
+    return f"~{name}"
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -32,14 +32,14 @@ class ObservedClaim:
 
 
 def rival_for(
-    partition: Partition, cluster_id: str | None, me: Owner, sighting: ObservedClaim, now: float
+    partition: Partition, cluster_id: str | None, me: Owner, observed: ObservedClaim, now: float
 ) -> Owner | None:
     """The worker to wait for before taking `partition`, if any."""
-    claim = sighting.commit and sighting.commit.claim
-    if not claim or not claim.owner or claim.released or not claim.is_about(partition, cluster_id):
+    claim = observed.commit and observed.commit.claim
+    if not claim or not claim.owner or not claim.is_about(partition, cluster_id):
         return None
-    is_gone = claim.owner.has_the_job_of(me) or claim.is_overdue(now - sighting.since)
-    return None if is_gone else claim.owner
+    is_rival = claim.is_live(now - observed.since) and not claim.owner.has_the_job_of(me)
+    return claim.owner if is_rival else None
 
 
 def last_claimed_by(

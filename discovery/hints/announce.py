@@ -7,18 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from discovery import ownership
-from discovery.hints.directory import owners_in, peers_of
 from discovery.hints.framing import LONGEST_NAME, encode, is_sendable
-from discovery.hints.peer import MOST_AT_ONCE, Peer, parse_peers
+from discovery.hints.peer import MOST_AT_ONCE, Peer, parse_peers, peers_of
 from discovery.model.errors import ConfigError, SourceError, TransientError
-from discovery.model.shard import Shard
 from discovery.model.topics import Topics
 from discovery.model.tuning import require_positive
 from discovery.runtime.waiting import in_background, retry_for
 from discovery.source import Source
 
-_CLAIMS_PATIENCE = 10
+_CLAIMS_TIMEOUT = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +33,7 @@ def notify(
     source: Source[Any] | None = None,
     timeout: float = 2.0,
 ) -> Notified:
-    """Ask `peers`, and the listening workers of `source`'s group, to look at `topics` now.
+    """Ask `peers`, and the live workers of `source`'s group, to look at `topics` now.
 
     Peers are told side by side, with `timeout` seconds each. One that cannot be reached is
     reported and raises nothing, since it will find the change by polling.
@@ -69,20 +66,18 @@ def _check_names(topics: str | Iterable[str]) -> list[str]:
 
 
 def _workers_of(source: Source[Any], names: Sequence[str]) -> list[Peer]:
+    from discovery.group.members import live_owners  # Workers start faster without these two.
+    from discovery.group.survey import Survey
+
     if not isinstance(source, Source):
         raise ConfigError("source is not valid: pass something like KafkaSource({...})")
-    connection = source.connection(Topics.named(*names), Shard(0, 1), ownership.modulo)
-    if (store := connection.store) is None:
-        raise ConfigError("workers are found through their group: set group.id (-G GROUP)")
-    # The store is not opened: that prepares it for writing, which could fence a worker.
-    with connection.discoverer:
+    survey, now = Survey(source, Topics.named(*names)), time.time()
+    with survey.connected():
         try:
-            commits = retry_for(_CLAIMS_PATIENCE)(store.read_all)
+            commits = retry_for(_CLAIMS_TIMEOUT)(survey.store.read_all)
         except TransientError as error:
             raise SourceError(f"cannot find the workers of {source.group!r}: {error}") from None
-        finally:
-            store.close()
-    return peers_of(owners_in(commits.values()))
+    return peers_of(live_owners(commits.values(), now))
 
 
 def _tell(

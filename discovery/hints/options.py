@@ -3,6 +3,7 @@
 import math
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from discovery.hints.framing import MOST_NAMES
@@ -56,9 +57,7 @@ def _with_port(text: str, port: int) -> Address:
     host = str(text).strip()
     if host.count(":") > 1 and not host.startswith("["):
         host = f"[{host}]"  # As Kubernetes gives a pod's IPv6 address.
-    try:
+    with suppress(ConfigError):
         if host and not host.isdigit() and not host.startswith(":"):
             return Address.parse(host if ":" in host.rpartition("]")[2] else f"{host}:{port}")
-    except ConfigError:
-        pass
     raise ConfigError(f"cannot advertise {text!r}: write HOST or HOST:PORT, such as 10.0.0.7")

@@ -4,10 +4,12 @@ import re
 import socket
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 from discovery.model.address import Address
+from discovery.model.claim import Owner
 from discovery.model.errors import ConfigError
 
 MOST_AT_ONCE = 256
@@ -31,11 +33,9 @@ class Peer:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read `HOST:PORT[:NAME[:VERSION]]`."""
-        try:
+        with suppress(ConfigError):
             if (match := _FIELDS.fullmatch(text)) and (address := Address.parse(match[1])).port:
                 return cls(address, match[2] or "", int(match[3] or 2))
-        except ConfigError:
-            pass
         raise ConfigError(
             f"{text!r} is not a peer: write HOST:PORT[:NAME[:VERSION]], such as 10.0.0.7:4243 or "
             "[::1]:4243:old:1, with a port from 1 to 65535 and a version of 1 or 2"
@@ -59,6 +59,15 @@ def parse_peers(peers: str | Iterable[str]) -> list[Peer]:
         raise ConfigError(f'peers must be text such as ["10.0.0.7:4243"], not {peers!r}')
     texts = (text.strip() for item in items for text in item.split(","))
     return list(dict.fromkeys(Peer.parse(text) for text in texts if text))
+
+
+def peers_of(owners: Iterable[Owner]) -> list[Peer]:
+    """The workers whose claims name a valid address, each once."""
+    peers = []
+    for owner in owners:
+        with suppress(ConfigError):
+            peers.append(Peer(Address.parse(owner.address or ""), f"shard-{owner.shard.index}"))
+    return list(dict.fromkeys(peers))
 
 
 def _seconds_until(deadline: float) -> float:

@@ -2,20 +2,19 @@
 
 import logging
 import socket
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from copy import copy
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from discovery.hints.allowance import Allowance
 from discovery.hints.framing import FrameError, Parser
+from discovery.hints.pending import RateLimit
 from discovery.model.address import Address
 from discovery.model.errors import ConfigError
 from discovery.model.status import HintTraffic
 from discovery.runtime.listener import Listener
-from discovery.runtime.waiting import in_background
+from discovery.runtime.waiting import Notifier, in_background
 
 log = logging.getLogger("discovery")
 
@@ -30,26 +29,27 @@ _READ_SIZE = 4096
 _SHORTEST_PAUSE = 0.02  # Each waking takes the interpreter's lock from the application.
 
 
-@dataclass(slots=True)
-class _Visit:
+class _Connection(NamedTuple):
     deadline: float
-    parser: Parser = field(default_factory=Parser)
+    parser: Parser
 
 
 class Receiver:
     """Listens from the moment it is made, and hands each read's names to `deliver`.
 
-    `deliver` runs on the receiver's thread, must not block, and says how many it dropped.
+    Its own thread owns the connections and the counters, so `traffic` and `close` need no lock.
+    `deliver` runs on that thread, must not block, and says how many it dropped.
     """
 
     def __init__(self, address: Address, deliver: Callable[[list[str]], int]) -> None:
         self._socket = _listen(address)
         self.address = Address(address.host, self._socket.getsockname()[1])
         self._deliver = deliver
-        self._visits: dict[socket.socket, _Visit] = {}  # The oldest first.
-        self._allowance = Allowance(STEPS_PER_SECOND)
+        self._open: dict[socket.socket, _Connection] = {}  # The oldest first.
+        self._rate_limit = RateLimit(STEPS_PER_SECOND)
         self._traffic = HintTraffic()
-        self._closing = threading.Event()
+        self._closing = False
+        self._notifier = Notifier()
         self._listener = Listener(self._socket)
         self._thread = in_background(self._run, "hint-receiver")
 
@@ -58,13 +58,14 @@ class Receiver:
 
     def close(self, timeout: float) -> None:
         """Free the port, waiting up to `timeout` seconds for that."""
-        self._closing.set()
+        self._closing = True
+        self._notifier.notify()
         self._listener.stop()
         wait([self._thread], timeout)
 
     def _run(self) -> None:
         try:
-            while not self._closing.is_set():
+            while not self._closing:
                 self._serve()
         except Exception:
             log.exception("the hint receiver has stopped; this worker still polls")
@@ -72,22 +73,22 @@ class Receiver:
             self._listener.close_sockets()
 
     def _serve(self) -> None:
-        oldest = next(iter(self._visits.values()), None)
-        patience = oldest.deadline - time.monotonic() if oldest else None
-        for ready in self._listener.wait(patience) or ():
-            if pause := self._allowance.wait(time.monotonic()):
-                self._closing.wait(max(pause, _SHORTEST_PAUSE))
-            if self._closing.is_set():
+        oldest = next(iter(self._open.values()), None)
+        timeout = oldest.deadline - time.monotonic() if oldest else None
+        for ready in self._listener.wait(timeout) or ():
+            if pause := self._rate_limit.wait(time.monotonic()):
+                self._notifier.wait_for(lambda: self._closing, max(pause, _SHORTEST_PAUSE))
+            if self._closing:
                 return
             began = time.monotonic()
-            self._allowance.spend(1, began)
+            self._rate_limit.spend(1, began)
             if ready is self._socket:
                 self._accept(began)
-            elif ready in self._visits:
+            elif ready in self._open:
                 self._read(ready, began)
             self._traffic.seconds += time.monotonic() - began
         now = time.monotonic()
-        for connection in [c for c, visit in self._visits.items() if visit.deadline <= now]:
+        for connection in [c for c, each in self._open.items() if each.deadline <= now]:
             self._hang_up(connection, "it took too long")
 
     def _accept(self, now: float) -> None:
@@ -96,14 +97,14 @@ class Receiver:
         except OSError:  # Gone again, or the process is out of files: the rate limit paces retries.
             self._traffic.failures += 1
             return
-        if len(self._visits) >= MOST_CONNECTIONS:
-            self._hang_up(next(iter(self._visits)), "too many were open")
+        if len(self._open) >= MOST_CONNECTIONS:
+            self._hang_up(next(iter(self._open)), "too many were open")
         connection.setblocking(False)
-        self._visits[connection] = _Visit(now + READ_DEADLINE)
+        self._open[connection] = _Connection(now + READ_DEADLINE, Parser())
         self._listener.watch(connection)
 
     def _read(self, connection: socket.socket, now: float) -> None:
-        parser = self._visits[connection].parser
+        parser = self._open[connection].parser
         names: list[str] = []
         fault = None
         try:
@@ -115,7 +116,7 @@ class Receiver:
         except (FrameError, OSError) as error:
             fault = str(error)
         if names:
-            self._allowance.spend(len(names), now)
+            self._rate_limit.spend(len(names), now)
             self._traffic.drops += self._deliver(names)
             self._traffic.messages += len(names)
         if fault or parser.done:
@@ -126,7 +127,7 @@ class Receiver:
             if not self._traffic.failures:
                 log.warning("closed a hint connection: %s; further ones are only counted", fault)
             self._traffic.failures += 1
-        del self._visits[connection]
+        del self._open[connection]
         self._listener.hang_up(connection)
 
 

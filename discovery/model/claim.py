@@ -10,8 +10,8 @@ from typing import Any, Self
 from discovery.model.partition import LeaderEpoch, Partition
 from discovery.model.shard import Shard
 
-MISSED_HEARTBEATS = 3
-
+_MISSED_HEARTBEATS = 3
+_CLOCK_SLACK = 2.0
 _MARK, _VERSION = "partition-discovery", 1
 _LONGEST_HEARTBEAT = 3600
 _LONGEST_NOTE = 200
@@ -76,8 +76,15 @@ class Claim:
         return not (partition.is_other_than(self.topic_id) or self.is_mirrored_to(cluster_id))
 
     def is_overdue(self, silent_for: float) -> bool:
-        """Whether its owner counts as dead, after so many seconds without a new claim."""
-        return not self.owner or silent_for >= MISSED_HEARTBEATS * self.owner.heartbeat
+        return not self.owner or silent_for >= _MISSED_HEARTBEATS * self.owner.heartbeat
+
+    def is_live(self, silent_for: float) -> bool:
+        """Whether its owner counts as running, after so many seconds without a new claim."""
+        return not (self.released or self.is_overdue(silent_for))
+
+    def is_live_at(self, now: float) -> bool:
+        """The same at the epoch time `now`, allowing for clocks that differ a little."""
+        return self.is_live(now - self.time - _CLOCK_SLACK)
 
     def shortened(self) -> Self:
         """Only what fencing and restarts need, for a source that allows little metadata."""
@@ -111,8 +118,7 @@ class Claim:
                 "stall": self.stall and self.stall[:_LONGEST_NOTE],
                 "error": self.error and self.error[:_LONGEST_NOTE],
             }
-        present = {name: value for name, value in fields.items() if value is not None}
-        return _encode(present)
+        return _encode({name: value for name, value in fields.items() if value is not None})
 
     @classmethod
     def decode(cls, metadata: str) -> Self | None:
@@ -168,10 +174,9 @@ class Commit:
     def offset_for(self, partition: Partition, cluster_id: str | None) -> int | None:
         """The offset, unless it was committed for an earlier topic of the same name."""
         claim = self.claim
-        is_outdated = claim and partition.is_other_than(claim.topic_id)
-        return (
-            None if claim and is_outdated and not claim.is_mirrored_to(cluster_id) else self.offset
-        )
+        if claim and partition.is_other_than(claim.topic_id):
+            return self.offset if claim.is_mirrored_to(cluster_id) else None
+        return self.offset
 
     def epoch_for(self, partition: Partition, cluster_id: str | None) -> LeaderEpoch | None:
         claim = self.claim

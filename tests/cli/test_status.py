@@ -9,7 +9,7 @@ import pytest
 
 from connectors.kafka import KafkaSource
 from discovery import Shard, Topics, Tuning, Worker, ownership
-from discovery.cli.fleet.survey import Survey
+from discovery.group.survey import Survey
 from discovery.testing import MemorySource
 from tests.cli.running import run, started
 from tests.monitoring.watched import cluster_with, finish

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from discovery import Commit, Partition, Shard, Topics, Unavailable, ownership
-from discovery.cli.fleet.claims import Claims
-from discovery.cli.fleet.diagnosis import Listing, diagnose
-from discovery.cli.fleet.rates import Rates
-from discovery.cli.fleet.view import render
+from discovery.cli.status_view import render
+from discovery.group.diagnosis import Listing, diagnose
+from discovery.group.members import Members
+from discovery.group.report import Rates
 from discovery.model.claim import Claim, Owner
 
 NOW = 1_800_000_000.0
@@ -37,7 +37,7 @@ def worker(shard, partitions, *, rule="modulo", topics=PATTERN, age=1, offset=10
 
 
 def report(commits, partitions, given=None, end=15, unavailable=()):
-    claims = Claims(commits, NOW, given)
+    claims = Members(commits, NOW, given)
     covered = [p for p in partitions if claims.covers(p.topic)]
     offsets = dict.fromkeys(covered, end), dict.fromkeys(covered, 3)
     return diagnose(claims, Listing(covered, *offsets, unavailable))

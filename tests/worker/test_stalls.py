@@ -21,9 +21,9 @@ from discovery import (
     Tuning,
     Worker,
 )
-from discovery.cli.fleet.claims import Claims
-from discovery.cli.fleet.diagnosis import Listing, diagnose
-from discovery.cli.fleet.survey import Survey
+from discovery.group.diagnosis import Listing, diagnose
+from discovery.group.members import Members
+from discovery.group.survey import Survey
 from discovery.model.partition import LogEnd
 from discovery.monitoring.health import Watchdog
 from discovery.monitoring.metrics import families
@@ -82,7 +82,7 @@ def told(reader, cluster, caplog):
     assert samples["partition_discovery_partitions_stalled"][0].value == 1
     assert samples["partition_discovery_stall_seconds"][0].labels["cause"] == stall.cause
     listing = Listing([log.partition for log in cluster.topics["a"]], {})
-    report = diagnose(Claims(cluster.commits["g"], reader.clock()), listing)
+    report = diagnose(Members(cluster.commits["g"], reader.clock()), listing)
     assert any(stall.detail in found.message for found in report.problems + report.warnings)
     reader.read()
     assert reader.saw(PartitionsStalled) == [

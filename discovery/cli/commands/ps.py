@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from discovery import DiscoveryError
-from discovery.cli.columns import amount, duration, shortened
 from discovery.cli.options import Json
-from discovery.cli.output import print_json, print_table, say
+from discovery.cli.output import amount, duration, print_json, print_table, say, shortened
 from discovery.monitoring import info
 from discovery.monitoring.folder import RUN_DIR, live_files, run_dir
 
@@ -81,13 +80,8 @@ def _print(entries: list[_Entry]) -> None:
         ]
         for e in entries
     ]
-    headings = list(_COLUMNS)
-    for index in (headings.index("RECORDS"), headings.index("LAG")):
-        width = max(len(row[index]) for row in (headings, *rows))
-        for row in (headings, *rows):
-            row[index] = row[index].rjust(width)
     others = sum(max(len(str(cell)) for cell in c) + 2 for c in zip(_COLUMNS, *rows, strict=True))
     room = shutil.get_terminal_size().columns - 1 - (others - len("GROUP") - 2)
     for row, entry in zip(rows, entries, strict=True):
         row[1] = shortened(entry["group"] or "-", max(_LEAST_GROUP, room))
-    print_table(headings, rows)
+    print_table(_COLUMNS, rows, right=("RECORDS", "LAG"))

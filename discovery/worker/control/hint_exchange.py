@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
-from discovery.hints import circle
-from discovery.hints.directory import owners_in, peers_of
+from discovery.group.members import live_owners
+from discovery.hints import peer_groups
 from discovery.hints.options import Hints
-from discovery.hints.peer import MOST_AT_ONCE, parse_peers
-from discovery.hints.pending import Pending
+from discovery.hints.peer import MOST_AT_ONCE, parse_peers, peers_of
+from discovery.hints.pending import PendingHints
 from discovery.hints.receiver import Receiver
 from discovery.hints.sender import Sender
 from discovery.model.address import Address
@@ -27,7 +27,7 @@ from discovery.worker.control.loop import ControlLoop
 log = logging.getLogger("discovery")
 
 _FINDING_CPU_SHARE = 0.002
-_HEARTBEATS_AFTER_FAILURE = 6  # A dead mate's open transaction can hold up reads of its claim.
+_HEARTBEATS_AFTER_FAILURE = 6  # A dead peer's open transaction can hold up reads of its claim.
 
 
 class HintExchange(Generic[R]):
@@ -44,7 +44,7 @@ class HintExchange(Generic[R]):
     ) -> None:
         if not isinstance(hints, Hints):
             raise ConfigError('hints is not valid: pass something like Hints(listen="4243")')
-        self._listed = circle.among(parse_peers(hints.peers), plan.shard)
+        self._listed = peer_groups.peers_to_tell(parse_peers(hints.peers), plan.shard)
         if len(self._listed) > MOST_AT_ONCE:
             raise ConfigError(
                 f"a worker tells at most {MOST_AT_ONCE} peers: list exactly one for each shard, "
@@ -52,8 +52,8 @@ class HintExchange(Generic[R]):
             )
         self._hints, self._plan, self._connection, self._control = hints, plan, connection, control
         self._clock, self._wall_clock = clock, wall_clock
-        self._mates = circle.mates_of(plan.shard)
-        self._pending = Pending()
+        self._peer_indexes = peer_groups.peer_indexes(plan.shard)
+        self._pending = PendingHints()
         self._sender = Sender(hints.collect_time, hints.collect_count)
         self._receiver: Receiver | None = None
         self._closed = threading.Event()
@@ -61,10 +61,10 @@ class HintExchange(Generic[R]):
 
         self._following = control.schedule.add(self._follow_hints)
         control.scout.observers.append(self._note_round)
-        if self._mates and (self._listed or connection.store):
+        if self._peer_indexes and (self._listed or connection.store):
             control.discovering.pace = self._until_my_turn
-        if self._mates and not self._listed and connection.store:
-            control.schedule.add(self._find_mates, _FINDING_CPU_SHARE)
+        if self._peer_indexes and not self._listed and connection.store:
+            control.schedule.add(self._find_peers, _FINDING_CPU_SHARE)
 
     def open(self) -> None:
         """Listen, and have the claims say where."""
@@ -117,27 +117,27 @@ class HintExchange(Generic[R]):
     def _until_my_turn(self, rest: float) -> float:
         plan = self._plan
         offset = int(plan.topics.fingerprint, 16) / 2**32  # Keeps unrelated fleets out of step.
-        phase = offset + circle.phase_of(plan.shard)
-        return circle.until_turn(phase, plan.discovery_interval, rest, self._wall_clock())
+        phase = offset + peer_groups.phase_of(plan.shard)
+        return peer_groups.until_turn(phase, plan.discovery_interval, rest, self._wall_clock())
 
-    def _find_mates(self) -> float:
-        """Read one claim of each mate, and again soon while any has yet to start."""
+    def _find_peers(self) -> float:
+        """Read one claim of each peer, and again soon while any has yet to start."""
         tuning, store, me = self._plan.tuning, self._connection.store, self._control.committer.me
-        samples = self._one_partition_of_each_mate()
+        samples = self._one_partition_of_each_peer()
         try:
             commits = store.read(samples) if store and samples else {}
         except TransientError as error:
             log.info("cannot look for other workers' addresses just now: %s", error)
             return _HEARTBEATS_AFTER_FAILURE * tuning.heartbeat_interval
-        owners = [owner for owner in owners_in(commits.values()) if owner.instance != me.instance]
+        owners = [owner for owner in live_owners(commits.values()) if owner.instance != me.instance]
         self._sender.set_peers(peers_of(owners))
-        if len(owners) < len(self._mates):
+        if len(owners) < len(self._peer_indexes):
             return min(tuning.commit_interval, tuning.heartbeat_interval)
         return tuning.heartbeat_interval
 
-    def _one_partition_of_each_mate(self) -> list[Partition]:
+    def _one_partition_of_each_peer(self) -> list[Partition]:
         plan, missing = self._plan, self._control.assignment.missing
-        sought, samples = set(self._mates), []
+        sought, samples = set(self._peer_indexes), []
         for partition in self._connection.discoverer.seen_partitions():
             index = ownership.owner_of(partition, plan.shard.count, plan.rule)
             if index in sought and partition.topic not in missing:

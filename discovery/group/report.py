@@ -1,9 +1,13 @@
 """The state of a fleet, as values. Their fields are the keys of `status --json`."""
 
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Literal
 
 ShardState = Literal["live", "dead", "stopped", "failed", "missing", "idle", "unknown"]
+ShardRates = dict[str, float]
+
+_RATE_WINDOW = 10.0  # Workers commit about once a second, so a short window would flicker.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,3 +59,25 @@ class Report:
         return kinds == {"unread"} and all(
             row.instance or row.committed is None for row in self.partitions
         )
+
+
+class Rates:
+    """Keeps recent reports' offsets, to tell how fast commits advance. One thread uses it."""
+
+    def __init__(self) -> None:
+        self._past: deque[tuple[float, dict[tuple[str, int], int | None]]] = deque()
+
+    def update(self, report: Report, now: float) -> ShardRates:
+        """Offsets a second, by shard. Empty the first time."""
+        past = self._past
+        while len(past) > 1 and now - past[0][0] > _RATE_WINDOW:
+            past.popleft()
+        rates = defaultdict[str, float](float)
+        if past and now > past[0][0]:
+            then, before = past[0]
+            for row in report.partitions:
+                earlier = before.get((row.topic, row.partition))
+                if row.shard and row.committed is not None and earlier is not None:
+                    rates[row.shard] += max(0, row.committed - earlier) / (now - then)
+        past.append((now, {(row.topic, row.partition): row.committed for row in report.partitions}))
+        return dict(rates)

@@ -1,1 +1,0 @@
-"""A group's workers as the source alone shows them, for the `status` command."""
