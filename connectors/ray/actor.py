@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import ray
 from discovery import DiscoveryError, Hints, Shard, Source, Status, Topics, Worker
 from discovery.model.address import Address
 from discovery.runtime.waiting import in_background
-from discovery.supervision.restarts import Restarts
+from discovery.supervision.restarts import Restarts, keep_running
 from discovery.supervision.serving import serve
 
 log = logging.getLogger("discovery")
@@ -42,7 +41,7 @@ class ActorStatus:
 
 
 @dataclass(frozen=True, repr=False)
-class Recipe:
+class ActorConfig:
     """What every actor of a fleet is made from."""
 
     source: Source[Any]
@@ -60,11 +59,14 @@ class Recipe:
 
 
 class ShardActor:
-    """Reads from the moment it is made, so that a restart by Ray needs no call to follow it."""
+    """Reads from the moment it is made, so that a restart by Ray needs no call to follow it.
 
-    def __init__(self, recipe: Recipe, shard: Shard) -> None:
+    A thread of its own runs the workers and writes the status. Ray calls `status` and `stop`.
+    """
+
+    def __init__(self, config: ActorConfig, shard: Shard) -> None:
         os.environ.update(SHARD_INDEX=str(shard.index), SHARD_COUNT=str(shard.count))
-        self._recipe = recipe
+        self._config = config
         self._status = ActorStatus(
             shard,
             "starting",
@@ -72,7 +74,8 @@ class ShardActor:
             node_id=ray.get_runtime_context().get_node_id(),
             pid=os.getpid(),
         )
-        self._worker = recipe.worker(shard, self._status.host)
+        self._worker = config.worker(shard, self._status.host)
+        self._error: DiscoveryError | None = None
         self._stopping = threading.Event()
         self._work = in_background(self._keep_working, "shard")
 
@@ -86,34 +89,32 @@ class ShardActor:
         return self.status()
 
     def _keep_working(self) -> None:
-        restarts = replace(self._recipe.restarts)
-        while not self._stopping.is_set():
-            started = time.monotonic()
-            if (error := self._work_once()) is None:
-                break
-            delay = restarts.delay_after(error.exit_code, time.monotonic() - started)
-            if delay is None or self._stopping.is_set():
-                self._status = replace(self._status, state="failed", error=error)
-                return
-            state: State = "starting" if self._status.state == "starting" else "restarting"
-            self._status = replace(self._status, state=state, error=error)
-            self._stopping.wait(delay)
-            self._worker = self._recipe.worker(self._status.shard, self._status.host)
-        state = "completed" if self._worker.completed else "stopped"
-        self._status = replace(self._status, state=state, error=None)
+        if keep_running(self._work_once, self._config.restarts, self._stopping, self._note_restart):
+            self._note("completed" if self._worker.completed else "stopped")
+        else:
+            self._note("failed", self._error)
 
-    def _note_open(self) -> None:
-        self._status = replace(self._status, state="running", error=None)
-
-    def _work_once(self) -> DiscoveryError | None:
-        shard = self._status.shard
+    def _work_once(self) -> int:
+        config, shard = self._config, self._status.shard
+        if self._error:  # A worker opens only once.
+            self._worker = config.worker(shard, self._status.host)
+            if self._stopping.is_set():  # `stop` may have come too early to see the new one.
+                return 0
         try:
-            serve(self._worker, self._recipe.handler, self._recipe.threads, self._note_open)
+            serve(self._worker, config.handler, config.threads, lambda: self._note("running"))
         except DiscoveryError as error:
             log.error("shard %s: %s", shard, error)
-            return error
+            self._error = error
         except BaseException as error:
             log.exception("shard %s: the handler failed", shard)
             # As text, since the driver may be unable to unpickle the handler's own error.
-            return DiscoveryError(f"the handler of shard {shard} failed: {error!r}")
-        return None
+            self._error = DiscoveryError(f"the handler of shard {shard} failed: {error!r}")
+        else:
+            return 0
+        return self._error.exit_code
+
+    def _note_restart(self, _delay: float) -> None:
+        self._note("starting" if self._status.state == "starting" else "restarting", self._error)
+
+    def _note(self, state: State, error: DiscoveryError | None = None) -> None:
+        self._status = replace(self._status, state=state, error=error)

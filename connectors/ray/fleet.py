@@ -9,7 +9,7 @@ from typing import Any, Self
 import ray
 from ray.exceptions import RayError
 
-from connectors.ray.actor import ActorStatus, Recipe, ShardActor
+from connectors.ray.actor import ActorConfig, ActorStatus, ShardActor
 from discovery import (
     ClosedError,
     CommitError,
@@ -26,7 +26,7 @@ from discovery.model.address import Address
 from discovery.model.tuning import require_positive
 from discovery.supervision.restarts import Restarts, check_restartable
 
-_LOOK_INTERVAL = 0.2
+_POLL_INTERVAL = 0.2
 _ANSWER_TIMEOUT = 2.0
 _ACTOR_DEFAULTS = {"max_restarts": -1, "scheduling_strategy": "SPREAD"}
 
@@ -38,6 +38,8 @@ class RayFleet:
     a new one after a back-off, up to `max_restarts` times, unless it was fenced.
     `actor_options` are Ray's, such as `num_gpus`. Other keywords are those of `Worker`;
     with `hints=True` each actor listens on a free port of its node's address.
+
+    It owns the actors' handles, and any thread may call it.
     """
 
     def __init__(
@@ -56,8 +58,8 @@ class RayFleet:
             raise ConfigError("the handler must be a function of one batch, or a class of them")
         require_positive("threads", threads, whole=True)
         restarts = Restarts.up_to(max_restarts, bounded=options.get("end") is not None)
-        self._recipe = Recipe(source, topics, handler, threads, restarts, options)
-        self._recipe.worker(Shard(0, count))  # Never opened: it refuses wrong options here.
+        self._config = ActorConfig(source, topics, handler, threads, restarts, options)
+        self._config.worker(Shard(0, count))  # Never opened: it refuses wrong options here.
         check_restartable(options.get("start", Start.earliest()), source.group)
         self._count = count
         self._actor_options = {**_ACTOR_DEFAULTS, **(actor_options or {}), "max_task_retries": -1}
@@ -77,7 +79,7 @@ class RayFleet:
             try:
                 actor = ray.remote(ShardActor).options(**self._actor_options)
                 for shard in (Shard(index, self._count) for index in range(self._count)):
-                    self._actors[shard] = actor.remote(self._recipe, shard)
+                    self._actors[shard] = actor.remote(self._config, shard)
                 self._await_start(time.monotonic() + timeout)
             except BaseException:
                 for status in self._last:
@@ -108,11 +110,11 @@ class RayFleet:
                 return True
             if timeout is not None and time.monotonic() - began >= timeout:
                 return False
-            time.sleep(_LOOK_INTERVAL)
+            time.sleep(_POLL_INTERVAL)
 
     def notify(self, *topics: str) -> Notified:
         """Have the actors look at these topics now. One that is down finds them when it is back."""
-        if not self._recipe.options.get("hints"):
+        if not self._config.options.get("hints"):
             raise ConfigError("the actors do not listen for hints: pass hints=True")
         peers = [
             str(Address(status.host, hints.port))
@@ -125,7 +127,7 @@ class RayFleet:
     def resize(self, count: int, timeout: float = 120) -> None:
         """Stop every actor, so that all progress is committed, then start `count` new ones."""
         Shard(0, count)
-        if self._recipe.source.group is None:
+        if self._config.source.group is None:
             raise ConfigError("with no group, new actors would not know where to go on: set one")
         with self._lock:
             with suppress(DiscoveryError):  # What an old actor left uncommitted is read again.
@@ -177,7 +179,7 @@ class RayFleet:
                     f"shard {', '.join(late)} did not start in time: check that the cluster has "
                     "room for every actor (ray status)"
                 )
-            time.sleep(_LOOK_INTERVAL)
+            time.sleep(_POLL_INTERVAL)
 
 
 def _is_done(call: Any) -> bool:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from platformdirs import PlatformDirs
 
-from discovery.monitoring.locks import holding, privately
+from discovery.runtime.file_locks import holding, privately
 
 RUN_DIR = "PARTITION_DISCOVERY_RUN_DIR"
 _LOCK = ".worker-lock"  # The folder may be one in which other programs keep their .lock files.
-_PATIENCE = 2.0
+_LOCK_TIMEOUT = 2.0
 
 
 def run_dir() -> Path:
@@ -29,7 +29,7 @@ def run_dir() -> Path:
 
 
 class InfoFile:
-    """One worker's file. `write` raises `OSError`, and may be tried again after it."""
+    """Owns one worker's file and its lock, on the monitor's thread."""
 
     def __init__(self, folder: Path, instance: str) -> None:
         self._lock_path = folder / f"{instance}{_LOCK}"
@@ -37,8 +37,9 @@ class InfoFile:
         self._is_held = False
 
     def write(self, text: str) -> None:
+        """Raises `OSError`, and may be tried again after it."""
         if not (self._is_held and self._lock_path.exists()):  # A cleaner may have removed it.
-            self._claim()
+            self._lock()
         draft, info = _files_of(self._lock_path)
         with open(draft, "w", encoding="utf-8", newline="\n", opener=privately) as file:
             file.write(text)
@@ -49,14 +50,14 @@ class InfoFile:
         with suppress(OSError):
             self._held.close()
 
-    def _claim(self) -> None:
+    def _lock(self) -> None:
         self.remove()
         folder = self._lock_path.parent
         for each in (*reversed(folder.parents), folder):
             if not each.is_dir():
                 each.mkdir(mode=0o700, exist_ok=True)
         live_files(folder)  # Or a worker that keeps crashing would fill the folder.
-        self._held.enter_context(holding(self._lock_path, _PATIENCE))
+        self._held.enter_context(holding(self._lock_path, _LOCK_TIMEOUT))
         self._held.callback(_remove_files, self._lock_path)
         self._is_held = True
 
@@ -72,7 +73,7 @@ def live_files(folder: Path) -> list[Path]:
         if locks:
             # While one sweep holds a dead worker's lock, another would take it for alive.
             with suppress(TimeoutError):
-                turn.enter_context(holding(folder / ".sweeping", _PATIENCE))
+                turn.enter_context(holding(folder / ".sweeping", _LOCK_TIMEOUT))
         for lock in locks:
             try:
                 with holding(lock, timeout=0):

@@ -1,7 +1,7 @@
 """What successive snapshots say of a worker. Time is passed in."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from discovery.model.status import Status
 
@@ -32,41 +32,43 @@ class Reading:
         return None if self.status.connected else "cut off from the source"
 
 
+class _Progress(NamedTuple):
+    """Kept while records wait for the application."""
+
+    finished: int
+    stalled_since: float
+    backlog_ends_at: int
+    """The count of finished records that clears the backlog."""
+    backlog_since: float
+
+
 class Watchdog:
-    """Give it snapshots in the order in which they were taken."""
+    """Owns what earlier snapshots showed. Any thread may call it, as that is replaced whole."""
 
     def __init__(self, stuck_after: float) -> None:
         self._stuck_after = stuck_after
-        self._finished = 0
-        self._stalled_since: float | None = None
-        self._backlog: tuple[int, float] | None = None  # The count that clears it, and since when.
+        self._progress: _Progress | None = None
 
     def read(self, status: Status, now: float) -> Reading:
         channel = status.channel
         finished, unfinished = channel.take_successes, channel.size + channel.in_flight
         if status.state != "running" or not any(p.awaits_application for p in status.partitions):
-            self._stalled_since = self._backlog = None
+            self._progress, stalled = None, 0.0
+            is_slow = bool(status.partitions) and all(p.paused for p in status.partitions)
         else:
-            if self._stalled_since is None or finished != self._finished:
-                self._stalled_since = now
-            if self._backlog is None or finished >= self._backlog[0]:
-                self._backlog = finished + max(1, unfinished), now
-        self._finished = finished
-
-        stalled = 0.0 if self._stalled_since is None else now - self._stalled_since
-        slow = self._is_application_slow(status, now)
-        waiting_on: Literal["kafka", "application"] = "application" if slow else "kafka"
-        return Reading(status, stalled, waiting_on, self._fault(status, stalled))
-
-    def _is_application_slow(self, status: Status, now: float) -> bool:
-        if self._backlog is None:
-            return bool(status.partitions) and all(p.paused for p in status.partitions)
-        channel = status.channel
-        return (
-            now - self._backlog[1] >= _BACKLOG_AGE
-            or 2 * (channel.size + channel.in_flight) >= channel.capacity
-            or 2 * channel.held_bytes >= channel.byte_capacity
-        )
+            progress = self._progress
+            if progress is None or finished >= progress.backlog_ends_at:
+                progress = _Progress(finished, now, finished + max(1, unfinished), now)
+            elif finished != progress.finished:
+                progress = progress._replace(finished=finished, stalled_since=now)
+            self._progress, stalled = progress, max(0.0, now - progress.stalled_since)
+            is_slow = (
+                now - progress.backlog_since >= _BACKLOG_AGE
+                or 2 * unfinished >= channel.capacity
+                or 2 * channel.held_bytes >= channel.byte_capacity
+            )
+        fault = self._fault(status, stalled)
+        return Reading(status, stalled, "application" if is_slow else "kafka", fault)
 
     def _fault(self, status: Status, stalled: float) -> str | None:
         if status.error:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import threading
 from collections.abc import Iterable, Iterator
 
 from discovery.model.address import Address
@@ -30,11 +29,10 @@ _MOST_VALUES, _LONGEST_VALUE = 1000, 4096
 
 
 class Published:
-    """The application's own pairs. Any thread may use it."""
+    """The application's own pairs. Any thread may use it, since each change is one atomic step."""
 
     def __init__(self) -> None:
-        self._values: dict[str, tuple[str, ...]] = {}
-        self._lock = threading.RLock()
+        self._values: dict[str, list[str]] = {}
 
     def put(self, name: str, value: str | float | None, *, append: bool) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -49,18 +47,22 @@ class Published:
             raise ConfigError(
                 f"the value of {name!r} must be a number, or up to {_LONGEST_VALUE} characters"
             )
-        with self._lock:
-            values = self._values.copy()
-            kept = values.get(name, ()) if append else ()
-            values[name] = kept if value is None else (*kept, str(value))
-            if sum(map(len, values.values())) > _MOST_VALUES:
-                raise ConfigError(
-                    f"an application may publish {_MOST_VALUES} values: replace or remove some"
-                )
-            self._values = {name: each for name, each in values.items() if each}
+        if value is None:
+            if not append:
+                self._values.pop(name, None)
+            return
+        kept = (values for other, values in self._values.copy().items() if append or other != name)
+        if sum(map(len, kept)) >= _MOST_VALUES:
+            raise ConfigError(
+                f"an application may publish {_MOST_VALUES} values: replace or remove some"
+            )
+        if append:
+            self._values.setdefault(name, []).append(str(value))
+        else:
+            self._values[name] = [str(value)]
 
     def __iter__(self) -> Iterator[Pair]:
-        return ((name, value) for name, values in self._values.items() for value in values)
+        return ((name, value) for name, each in self._values.copy().items() for value in each[:])
 
 
 def describe(

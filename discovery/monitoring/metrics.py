@@ -34,7 +34,7 @@ class _Workers(Collector):
 
 
 _collectors: WeakKeyDictionary[CollectorRegistry, _Workers] = WeakKeyDictionary()
-_lock = threading.Lock()
+_lock = threading.Lock()  # Only the monitors' own threads take it.
 
 
 @contextmanager

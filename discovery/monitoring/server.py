@@ -24,7 +24,10 @@ MOST_CONNECTIONS = 64
 
 
 class Server(ThreadingTCPServer):
-    """Not an `HTTPServer`, which looks its own name up in the DNS as it binds."""
+    """Owns the port, a thread that accepts, and one for each connection. The monitor closes it.
+
+    It is not an `HTTPServer`, which looks its own name up in the DNS as it binds.
+    """
 
     allow_reuse_address = sys.platform != "win32"  # There it would share a port that is in use.
     daemon_threads = True

@@ -1,7 +1,10 @@
-"""Whether a worker that failed is started again, and how soon."""
+"""The restart loop: whether a worker that failed is started again, and how soon."""
 
 import math
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 from discovery.model.bounds import Start
@@ -15,7 +18,7 @@ _BOUNDED_LIMIT = 3
 
 @dataclass(slots=True)
 class Restarts:
-    """The restarts of one shard."""
+    """Counts the restarts of one shard, on the thread that runs it."""
 
     limit: float
     count: int = 0
@@ -39,6 +42,29 @@ class Restarts:
         doubled = 0 if uptime >= _HEALTHY_AFTER else 2 * self._delay
         self._delay = min(max(doubled, _FIRST_DELAY), _LONGEST_DELAY)
         return self._delay
+
+
+def keep_running(
+    run_once: Callable[[], int],
+    restarts: Restarts,
+    stopping: threading.Event,
+    on_restart: Callable[[float], object],
+) -> bool:
+    """Call `run_once` until it gives the exit code 0 or `stopping` is set. False if it failed last.
+
+    `on_restart` is given the delay before each restart. A stop during that delay is no failure.
+    """
+    restarts = replace(restarts)
+    while not stopping.is_set():
+        started = time.monotonic()
+        if not (code := run_once()):
+            break
+        delay = restarts.delay_after(code, time.monotonic() - started)
+        if delay is None or stopping.is_set():
+            return False
+        on_restart(delay)
+        stopping.wait(delay)
+    return True
 
 
 def check_restartable(start: Start, group: str | None) -> None:

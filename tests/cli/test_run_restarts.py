@@ -11,7 +11,9 @@ def test_a_shard_that_cannot_be_started_is_tried_again_while_the_others_go_on(tm
 import errno, os, subprocess
 from discovery.cli.app import main
 popen = subprocess.Popen
-def fail(*_, **__):
+def fail(command, **options):
+    if "0/2" not in command:
+        return popen(command, **options)
     subprocess.Popen = popen
     raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
 subprocess.Popen = fail

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from discovery.cli.launcher import handlers
-from discovery.cli.launcher.jobs import Job, divide
-from discovery.cli.launcher.supervisor import STOPPED, Supervisor
+from discovery.cli.launcher.jobs import Job, check_handler_name, divide
+from discovery.cli.launcher.process import STOPPED
+from discovery.cli.launcher.supervisor import Supervisor
 from discovery.cli.worker_options import WorkerOptions, parse_start
 from discovery.model.tuning import require_positive
 from discovery.supervision.restarts import Restarts, check_restartable
@@ -36,11 +36,11 @@ def command(
     Here --shard says which host of how many this is: --shard 1/3 --processes 4 runs shards 4 to 7
     of 12. The ports of --http, --listen and --advertise count up, one for each process.
     """
-    handlers.check_name(handler)
+    check_handler_name(handler)
     require_positive("--stop-timeout", stop_timeout)
     jobs = [Job(handler, threads, share) for share in divide(options, processes)]
     unopened = jobs[0].options.build()  # A wrong call is refused once, before anything starts.
     check_restartable(parse_start(options.start), unopened.status().group)
     bounded = options.end is not None
-    code = Supervisor(jobs, Restarts.up_to(max_restarts, bounded=bounded), stop_timeout).run()
+    code = Supervisor(Restarts.up_to(max_restarts, bounded=bounded), stop_timeout).run(jobs)
     raise Exit(0 if code == STOPPED and not bounded else code)

@@ -8,10 +8,8 @@ import sys
 import threading
 
 from discovery import DiscoveryError
-from discovery.cli.launcher import handlers
-from discovery.cli.launcher.jobs import Job
-from discovery.cli.launcher.process import die_with_launcher
-from discovery.cli.launcher.supervisor import STOPPED
+from discovery.cli.launcher.jobs import Job, load_handler
+from discovery.cli.launcher.process import STOPPED, die_with_launcher
 from discovery.cli.output import log_to_stderr
 from discovery.runtime.signals import stop_on_every_signal
 from discovery.supervision.serving import serve
@@ -47,7 +45,7 @@ def main() -> int:
 
 def _work(job: Job) -> int:
     worker = job.options.build()
-    handler = handlers.load(job.handler)
+    handler = load_handler(job.handler)
     # systemd and SLURM signal every process, so the launcher's signal may be the second.
     stop_on_every_signal(worker.stop)
     serve(worker, handler, job.threads)

@@ -2,111 +2,98 @@
 
 import logging
 import signal
+import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from discovery import ConfigError
 from discovery.cli.launcher.jobs import Job
-from discovery.cli.launcher.process import Process
-from discovery.supervision.restarts import Restarts
+from discovery.cli.launcher.process import STOPPED, Process
+from discovery.runtime.waiting import in_background
+from discovery.supervision.restarts import Restarts, keep_running
 
 log = logging.getLogger("discovery")
 
-STOPPED = 128 + signal.SIGTERM
-"""The exit code of a shard that stopped cleanly when asked to."""
-_LOOK_INTERVAL = 0.1
-
-
-@dataclass
-class _Slot:
-    job: Job
-    restarts: Restarts
-    process: Process | None = None
-    started: float = 0.0
-    due: float | None = 0.0
-    code: int = 0
+_POLL_INTERVAL = 0.1
 
 
 class Supervisor:
-    def __init__(self, jobs: Sequence[Job], restarts: Restarts, stop_timeout: float) -> None:
-        self._slots = [_Slot(job, replace(restarts)) for job in jobs]
-        self._stop_timeout = stop_timeout
-        self._kill_at: float | None = None
-        self._signals: SimpleQueue[int] = SimpleQueue()
+    """Owns the shards' processes. A thread runs each one, and the main thread signals them."""
 
-    def run(self) -> int:
+    def __init__(self, restarts: Restarts, stop_timeout: float) -> None:
+        self._restarts, self._stop_timeout = restarts, stop_timeout
+        self._running: set[Process] = set()
+        self._signals: SimpleQueue[int] = SimpleQueue()
+        self._stopping = threading.Event()
+        self._kill_at = float("inf")
+
+    def run(self, jobs: Sequence[Job]) -> int:
         """Supervise on the main thread, and give the highest of the shards' last exit codes."""
         for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2"):
             number = signal.Signals[name]
             if name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
                 signal.signal(number, lambda number, _: self._signals.put(number))
-        while any(slot.process or slot.due is not None for slot in self._slots):
-            for slot in self._slots:
-                self._tend(slot, time.monotonic())
-            try:
-                self._pass_on(self._signals.get(timeout=_LOOK_INTERVAL))
-            except Empty:
-                continue
-        codes = {slot.code for slot in self._slots}
-        return max(codes - {STOPPED}, default=0) or max(codes)
+        shards = [in_background(partial(self._supervise, job), "shard") for job in jobs]
+        # `result` raises whatever has broken a shard's thread, which must not go unnoticed.
+        while len(codes := [shard.result() for shard in shards if shard.done()]) < len(shards):
+            with suppress(Empty):
+                self._pass_on(self._signals.get(timeout=_POLL_INTERVAL))
+            if time.monotonic() >= self._kill_at:
+                self._send(signal.SIGKILL)
+        return max(set(codes) - {STOPPED}, default=0) or max(codes)
 
-    def _tend(self, slot: _Slot, now: float) -> None:
-        if process := slot.process:
-            if (code := process.poll()) is not None:
-                process.close()
-                slot.process = None
+    def _supervise(self, job: Job) -> int:
+        code, how = STOPPED, ""
+
+        def run_once() -> int:
+            nonlocal code, how
+            try:
+                code = self._run_process(job)
                 how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-                self._note_exit(slot, code, how, now)
-            elif self._kill_at is not None and now >= self._kill_at:
-                process.send_signal(signal.SIGKILL)
-        elif slot.due is not None and now >= slot.due:
-            slot.started, slot.due = now, None
-            try:
-                slot.process = Process(slot.job)
             except OSError as error:  # Out of memory, processes or files: the others go on.
-                self._note_exit(slot, 1, f"could not be started ({error.strerror})", now)
-            else:
-                log.info("shard %s runs as process %d", slot.job.shard, slot.process.pid)
+                code, how = 1, f"could not be started ({error.strerror})"
+            return code
 
-    def _note_exit(self, slot: _Slot, code: int, how: str, now: float) -> None:
-        what = f"shard {slot.job.shard} {how}"
-        slot.code = code if code >= 0 else 1
-        if code == 0:
-            log.info("shard %s has reached its end", slot.job.shard)
-        elif self._kill_at is not None:
-            if code in (STOPPED, -signal.SIGTERM):  # The latter if it had not opened yet.
-                slot.code = STOPPED
-            else:
-                log.error("%s", what)
-        elif (delay := slot.restarts.delay_after(code, now - slot.started)) is not None:
-            log.warning("%s; restarting it in %g s", what, delay)
-            slot.due = now + delay
-        else:
-            log.error("%s and is not restarted", what)
+        def on_restart(delay: float) -> None:
+            log.warning("shard %s %s; restarting it in %g s", job.shard, how, delay)
+
+        if keep_running(run_once, self._restarts, self._stopping, on_restart):
+            if code == 0:
+                log.info("shard %s has reached its end", job.shard)
+        elif not self._stopping.is_set():
+            log.error("shard %s %s and is not restarted", job.shard, how)
             if code == ConfigError.exit_code:  # Half a host would look healthy from outside.
-                self._stop()
-            elif code == STOPPED:
-                slot.code = 1
+                self._signals.put(signal.SIGTERM)
+            return 1 if code < 0 or code == STOPPED else code
+        elif code in (STOPPED, -signal.SIGTERM):  # The latter if it had not opened yet.
+            return STOPPED
+        else:
+            log.error("shard %s %s", job.shard, how)
+        return 1 if code < 0 else code
+
+    def _run_process(self, job: Job) -> int:
+        self._running.add(process := Process(job))
+        log.info("shard %s runs as process %d", job.shard, process.pid)
+        if self._stopping.is_set():  # The stop came while it was being started.
+            process.send_signal(signal.SIGTERM)
+        code = process.wait()
+        self._running.remove(process)
+        return code
 
     def _pass_on(self, number: int) -> None:
         if number in (signal.SIGUSR1, signal.SIGUSR2):
             self._send(number)
-        elif self._kill_at is None:
-            self._stop()
+        elif not self._stopping.is_set():
+            self._kill_at = time.monotonic() + self._stop_timeout
+            self._stopping.set()
+            self._send(signal.SIGTERM)
+            log.info("stopping; Ctrl-C now kills the shards")
         elif number == signal.SIGINT:
-            self._send(signal.SIGKILL)
-
-    def _stop(self) -> None:
-        self._kill_at = time.monotonic() + self._stop_timeout
-        for slot in self._slots:
-            if slot.due is not None:
-                slot.due, slot.code = None, slot.code or STOPPED
-        self._send(signal.SIGTERM)
-        log.info("stopping; Ctrl-C now kills the shards")
+            self._kill_at = 0
 
     def _send(self, number: int) -> None:
-        for slot in self._slots:
-            if slot.process:
-                slot.process.send_signal(number)
+        for process in self._running.copy():
+            process.send_signal(number)
