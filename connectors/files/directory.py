@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from connectors.files.archive import ARCHIVE_ENDINGS
-from connectors.files.logfile import LogFile
+from connectors.files.logfile import ARCHIVE_ENDINGS, Archive, LogFile
 
 TICK = 0.05
 """File times are coarse: two changes within this many seconds may get the same one."""
@@ -17,7 +17,7 @@ TICK = 0.05
 _TRIES = 20
 _ID = "(?P<id>0|[1-9][0-9]{0,8})"
 _LABEL = "[._-](?P<label>[0-9][0-9._:TZ-]*?)"
-_COMPRESSED = f"(?P<compressed>{'|'.join(map(re.escape, ARCHIVE_ENDINGS))})?"
+_COMPRESSED = f"(?P<packed>{'|'.join(map(re.escape, ARCHIVE_ENDINGS))})?"
 _LONGEST_NUMBER = 5  # A longer one is a date.
 
 Version = tuple[int, int, int]
@@ -37,8 +37,7 @@ class FolderChangingError(Exception):
     """Files are renamed faster than they can be looked at."""
 
 
-@dataclass(frozen=True, slots=True)
-class Name:
+class Name(NamedTuple):
     """A file's name, taken apart. A rotated file has a label: the 1 of `0.log.1`, or a date."""
 
     text: str = ""
@@ -52,8 +51,7 @@ class Name:
         return int(self.label) if is_number else None
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     name: Name
     stat: os.stat_result
 
@@ -68,12 +66,10 @@ class Listing:
 
 
 class Directory:
-    """Any thread may use it."""
+    """Owns the last listing. Any thread may use it, since a listing is only replaced whole."""
 
     def __init__(self, path: Path, suffix: str, max_line_bytes: int) -> None:
-        self.path = path
-        self.max_line_bytes = max_line_bytes
-        self._suffix = suffix
+        self.path, self.suffix, self.max_line_bytes = path, suffix, max_line_bytes
         ending = re.escape(suffix)
         self._rotated = (
             re.compile(f"{_ID}{ending}{_LABEL}{_COMPRESSED}"),
@@ -84,7 +80,7 @@ class Directory:
         self._names: dict[str, tuple[int | None, Name]] = {}
 
     def live_path(self, id: int) -> Path:
-        return self.path / f"{id}{self._suffix}"
+        return self.path / f"{id}{self.suffix}"
 
     def listing(self) -> Listing:
         """The same object for as long as no file comes, goes or is renamed."""
@@ -115,9 +111,10 @@ class Directory:
             if names == before:
                 return found
             is_complete = before is not None and found.keys() >= set(names.values())
-            for name, inode in names.items():
+            # The live name comes last, so that it stands for a file that has links.
+            for name, inode in sorted(names.items(), key=lambda item: item[0].is_live):
                 if inode in found:
-                    found[inode] = replace(found[inode], name=name)
+                    found[inode] = Entry(name, found[inode].stat)
                 else:
                     with suppress(FileNotFoundError):
                         stat = (self.path / name.text).stat()
@@ -131,8 +128,8 @@ class Directory:
         """Open the file that was last seen as `name`."""
         for _ in range(_TRIES):
             with suppress(FileNotFoundError):
-                path = self.path / name.text
-                file = LogFile(path, self.max_line_bytes, is_archive=name.is_compressed)
+                kind = Archive if name.is_compressed else LogFile
+                file = kind(self.path / name.text, self.max_line_bytes)
                 if file.stat().st_ino == inode:
                     return file
                 file.close()
@@ -150,9 +147,7 @@ class Directory:
     def _parse(self, text: str) -> tuple[int | None, Name]:
         for pattern in self._rotated:
             if match := pattern.fullmatch(text):
-                return int(match["id"]), Name(
-                    text, False, match["label"], bool(match["compressed"])
-                )
+                return int(match["id"]), Name(text, False, match["label"], bool(match["packed"]))
         if match := self._live_or_copy.fullmatch(text):
             return int(match["id"]), Name(text, is_live=not match["rest"])
         return None, Name(text)

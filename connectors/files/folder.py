@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -29,28 +30,29 @@ log = logging.getLogger("discovery")
 
 
 class Folder(PollingSource[Line]):
+    """Owns the directories and the partitions' logs, which the worker's threads share.
+
+    Each is added in one atomic step and never removed. `named` are the topics asked for by name.
+    """
+
     def __init__(
         self,
         root: Path,
         named: Collection[str],
-        suffix: str,
-        max_line_bytes: int,
+        make_directory: Callable[[Path], Directory],
         commits: Path,
         group: str | None,
     ) -> None:
-        self.group = group
-        self.keeps_files_open = False
-        self._root = root
-        self._named = named
-        self._suffix = suffix
-        self._max_line_bytes = max_line_bytes
+        self.group, self._root, self._named = group, root, named
+        self.keeps_files_open = self._is_closed = self._has_failed_to_save = False
+        self._make_directory = make_directory
         self._store = FileStore(root, commits, group, self._log_of)
         self._directories: dict[str, Directory] = {}
         self._logs: dict[Partition, PartitionLog] = {}
-        self._saved: dict[Partition, int] = {}  # The revision of each log.
-        self._has_failed_to_save = False
-        self._topics: set[str] | None = None
+        self._saved: dict[Partition, int] = {}  # Each log's revision, for the fetch thread alone.
         self._owns: Callable[[Partition], bool] = lambda _: True
+        self._listing = threading.Lock()  # Or an older listing could overtake a newer one.
+        self._topics: set[str] | None = None
         self._since = 0
         self._as_at_start: set[str] = set()  # The topics whose rotated files are all too old.
 
@@ -62,22 +64,8 @@ class Folder(PollingSource[Line]):
         return replace(connection, reader=_Reader(connection.reader, self))
 
     def get_all_topics(self) -> list[str]:
-        began = time.time_ns()
-        try:
-            with os.scandir(self._root) as entries:
-                topics = [e.name for e in entries if not e.name.startswith(".") and e.is_dir()]
-        except OSError as error:
-            # Later on it may be a mount that comes back, and is no sign of a deletion.
-            kind = SourceError if self._topics is None else TransientError
-            raise kind(f"cannot list {str(self._root)!r}: {error.strerror}") from None
-        if self._topics is None:
-            self._start(topics, began)
-        elif deleted := self._topics.difference(topics):
-            for partition, partition_log in self._logs.copy().items():
-                if partition.topic in deleted:
-                    partition_log.note_deleted()
-        self._topics = set(topics)
-        return topics
+        with self._listing:
+            return self._list_topics()
 
     def get_all_partitions_for_topics(
         self, topics: Collection[str]
@@ -107,9 +95,27 @@ class Folder(PollingSource[Line]):
         return self._store if self.group else None
 
     def close_files(self) -> None:
-        self.keeps_files_open = False
+        self._is_closed = True
         for partition_log in self._logs.copy().values():
             partition_log.close()
+
+    def _list_topics(self) -> list[str]:
+        began = time.time_ns()
+        try:
+            with os.scandir(self._root) as entries:
+                topics = [e.name for e in entries if not e.name.startswith(".") and e.is_dir()]
+        except OSError as error:
+            # Later on it may be a mount that comes back, and is no sign of a deletion.
+            kind = SourceError if self._topics is None else TransientError
+            raise kind(f"cannot list {str(self._root)!r}: {error.strerror}") from None
+        if self._topics is None:
+            self._start(topics, began)
+        elif deleted := self._topics.difference(topics):
+            for partition, partition_log in self._logs.copy().items():
+                if partition.topic in deleted:
+                    partition_log.note_deleted()
+        self._topics = set(topics)
+        return topics
 
     def _start(self, topics: list[str], now: int) -> None:
         self._store.read_all()
@@ -130,21 +136,24 @@ class Folder(PollingSource[Line]):
 
     def _directory_of(self, topic: str) -> Directory:
         return self._directories.get(topic) or self._directories.setdefault(
-            topic, Directory(self._root / topic, self._suffix, self._max_line_bytes)
+            topic, self._make_directory(self._root / topic)
         )
 
     def _log_of(self, partition: Partition) -> PartitionLog:
         if known := self._logs.get(partition):
             return known
         is_first = self._topics is None or partition.topic in self._as_at_start
-        new = PartitionLog(
-            self._directory_of(partition.topic), partition.id, None if is_first else self._since
-        )
-        return self._logs.setdefault(partition, new)
+        since = None if is_first else self._since
+        new = PartitionLog(self._directory_of(partition.topic), partition.id, since)
+        partition_log = self._logs.setdefault(partition, new)
+        if self._is_closed:  # A look-up can outlast the reader.
+            partition_log.close()
+        return partition_log
 
     def _describe(self, topic: str) -> list[Partition | Unavailable]:
+        directory = self._directory_of(topic)
         try:
-            listing = self._directory_of(topic).listing()
+            listing = directory.listing()
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -153,7 +162,7 @@ class Folder(PollingSource[Line]):
         found = [item for partition in partitions if (item := self._identify(partition))]
         self._as_at_start.discard(topic)
         if listing.others and not partitions:
-            expected = f"0{self._suffix}, 1{self._suffix} and so on"
+            expected = f"0{directory.suffix}, 1{directory.suffix} and so on"
             example = min(name.text for name in listing.others.values())
             return [Unavailable(topic, f"name its files {expected}, not {example!r}")]
         has_live = any(name.is_live for names in listing.partitions.values() for name in names)
@@ -165,10 +174,9 @@ class Folder(PollingSource[Line]):
         partition_log = self._log_of(partition)
         if partition_log.topic_id and not self._owns(partition):  # Its owner follows its files.
             return replace(partition, topic_id=partition_log.topic_id)
+        keep_open = self.keeps_files_open and self._owns(partition)
         try:
-            if topic_id := partition_log.describe(
-                keep_open=self.keeps_files_open and self._owns(partition)
-            ):
+            if topic_id := partition_log.describe(keep_open=keep_open):
                 return replace(partition, topic_id=topic_id)
         except TransientError as error:
             if not isinstance(error.__cause__, FileNotFoundError):

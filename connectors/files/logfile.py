@@ -1,16 +1,31 @@
-"""One open file of lines. Positions count its bytes."""
+"""One open file of lines, plain or compressed. Positions count the bytes of its content."""
 
+import bz2
 import codecs
 import errno
+import gzip
 import hashlib
+import lzma
 import os
+import shutil
+import tempfile
 import weakref
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
+from io import BufferedIOBase
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-from connectors.files import archive
 from discovery import Partition, PlainRecord, SourceError, TransientError
+
+_OPENERS: dict[str, Callable[[BinaryIO], BufferedIOBase]] = {
+    ".gz": lambda file: gzip.GzipFile(fileobj=file),
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
+}
+ARCHIVE_ENDINGS = (*_OPENERS, ".zst", ".lz4", ".lzo", ".zip", ".Z")
 
 _HEAD = 1024
 _MARKED = 4096
@@ -32,8 +47,7 @@ class Line(PlainRecord):
         self.next_offset = offset + len(raw) + 1
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(NamedTuple):
     """What a file held just before `position`. Appending never changes that."""
 
     position: int = 0
@@ -47,15 +61,12 @@ def spare_descriptors() -> int:
 
 
 class LogFile:
-    def __init__(self, path: Path, max_line_bytes: int, *, is_archive: bool = False) -> None:
-        self._archive: os.stat_result | None = None
-        if is_archive:
-            self._descriptor, self._archive = archive.unpack(path)
-        else:
-            self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    """Owns a descriptor. It is used only under the lock of its partition's log."""
+
+    def __init__(self, path: Path, max_line_bytes: int) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         self._close = weakref.finalize(self, os.close, self._descriptor)
-        self._longest = max_line_bytes
-        self.name = repr(str(path))
+        self._path, self._longest = path, max_line_bytes
         _open_files.add(self)
 
     def close(self) -> None:
@@ -63,7 +74,7 @@ class LogFile:
         self._close()
 
     def stat(self) -> os.stat_result:
-        return self._archive or os.fstat(self._descriptor)
+        return os.fstat(self._descriptor)
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
@@ -73,10 +84,12 @@ class LogFile:
 
         An inode alone is no identity: it outlives a truncation, and is reused after a deletion.
         """
-        head = self._read(0, _HEAD)
-        if head.startswith(_WIDE_BOMS):
-            raise TransientError(f"{self.name} is in UTF-16 or UTF-32: save it as UTF-8")
-        return _first_line_digest(head)
+        first, newline, _ = self._read(0, _HEAD).partition(b"\n")
+        return _digest(first) if newline or len(first) == _HEAD else None
+
+    def require_utf8(self) -> None:
+        if self._read(0, 4).startswith(_WIDE_BOMS):
+            raise TransientError(f"{str(self._path)!r} is in UTF-16 or UTF-32: save it as UTF-8")
 
     @cached_property
     def hole(self) -> int:
@@ -90,7 +103,7 @@ class LogFile:
         start = max(0, position - _MARKED)
         return Mark(position, _digest(self._read(start, position - start)))
 
-    def bears(self, mark: Mark) -> bool:
+    def has_mark(self, mark: Mark) -> bool:
         return self.mark(mark.position) == mark if mark.digest else self.starts_line(mark.position)
 
     def starts_line(self, position: int) -> bool:
@@ -118,7 +131,7 @@ class LogFile:
             piece, newline, _ = data.partition(b"\n")
             line += piece
             if len(line) > self._longest:
-                raise too_long(self.name, f"the line at byte {start}", self._longest)
+                raise too_long(self._path, f"the line at byte {start}", self._longest)
             if newline:
                 break
         return bytes(line)
@@ -138,21 +151,66 @@ class LogFile:
         return os.read(self._descriptor, count)
 
 
-def too_long(name: str, what: str, longest: int) -> SourceError:
+class ArchiveError(Exception):
+    """It is damaged, still being written, or in a format that cannot be read."""
+
+
+class Archive(LogFile):
+    """A compressed file. It is unpacked into a temporary one once its size or lines are needed.
+
+    Until then, the few reads that recognise it decompress as they go.
+    """
+
+    def __init__(self, path: Path, max_line_bytes: int) -> None:
+        super().__init__(path, max_line_bytes)
+        self._stat, self._is_unpacked = super().stat(), False
+
+    def stat(self) -> os.stat_result:
+        return self._stat
+
+    def size(self) -> int:
+        self._unpack()
+        return super().size()
+
+    def lines(self, start: int, stop: int, limit: int) -> list[bytes]:
+        self._unpack()
+        return super().lines(start, stop, limit)
+
+    def _read(self, position: int, count: int) -> bytes:
+        if self._is_unpacked:
+            return super()._read(position, count)
+        with self._content() as content:
+            content.seek(position)
+            return content.read(count)
+
+    def _unpack(self) -> None:
+        if not self._is_unpacked:
+            with tempfile.TemporaryFile() as copy:
+                with self._content() as content:
+                    shutil.copyfileobj(content, copy)
+                copy.flush()  # A full disk must show before the archive's descriptor is replaced.
+                os.dup2(copy.fileno(), self._descriptor, inheritable=False)
+            self._is_unpacked = True
+
+    @contextmanager
+    def _content(self) -> Iterator[BufferedIOBase]:
+        if not (opener := _OPENERS.get(self._path.suffix)):
+            raise ArchiveError(f"{self._path.name!r} is not compressed with gzip, bzip2 or xz")
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        try:
+            with open(self._descriptor, "rb", closefd=False) as file, opener(file) as content:
+                yield content
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            if isinstance(error, OSError) and error.errno:  # Such as a full disk.
+                raise
+            raise ArchiveError(f"{self._path.name!r} is damaged ({error})") from None
+
+
+def too_long(path: Path, what: str, longest: int) -> SourceError:
     return SourceError(
-        f"{name}: {what} is longer than {longest} bytes: "
+        f"{str(path)!r}: {what} is longer than {longest} bytes: "
         "end lines with LF or CRLF, or raise max_line_bytes (-X max.line.bytes)"
     )
-
-
-def head_of_archive(path: Path) -> str | None:
-    """What `LogFile.head` would give, without unpacking the rest."""
-    return _first_line_digest(archive.first_bytes(path, _HEAD))
-
-
-def _first_line_digest(head: bytes) -> str | None:
-    first, newline, _ = head.partition(b"\n")
-    return _digest(first) if newline or len(head) == _HEAD else None
 
 
 def _digest(data: bytes) -> str:

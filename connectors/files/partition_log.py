@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from connectors.files.archive import ArchiveError
 from connectors.files.directory import Directory, FolderChangingError
-from connectors.files.logfile import Line, spare_descriptors, too_long
+from connectors.files.logfile import ArchiveError, Line, spare_descriptors, too_long
 from connectors.files.rotation import Rotation
 from connectors.files.segment import Segment
 from discovery import Commit, Partition, TransientError
@@ -50,10 +49,13 @@ class _Extent:
 
 
 class PartitionLog:
-    """Gives offsets to lines in the order of their files. Any thread may use it.
+    """Gives offsets to lines in the order of their files.
 
     A commit is thus one number, however many files are unfinished. An offset that no extent holds
     belongs to a lost line. Lines that reach a rotated file late get an extent of their own.
+
+    The fetch and lookup threads take turns under its lock, which is held for as long as unpacking
+    an archive takes. So the control thread commits from a snapshot, without the lock.
     """
 
     def __init__(self, directory: Directory, id: int, since: int | None) -> None:
@@ -61,33 +63,32 @@ class PartitionLog:
         self.revision = 0
         """Rises whenever offsets are given out that the live file alone would not explain."""
         self._rotation = Rotation(directory, id, since, self._unread)
-        self._name, self._longest = repr(str(directory.live_path(id))), directory.max_line_bytes
+        self._topic, self._id, self._longest = directory.path.name, id, directory.max_line_bytes
+        self._name = repr(str(self._rotation.live_path))
         self._lock = threading.Lock()
         self._extents: list[_Extent] = []
         self._end = 0
-        self._committed: int | None = None
+        self._commit: Commit | None = None
         self._position: int | None = None  # What the reader last asked for.
         self._line_start: int | None = None  # The offset after the last line read.
         self._lost_at = 0
-        self._is_wanted = False  # Whether this worker does more than list the partition.
-        self._is_deleted = False
-        self._keeps_open = False
-        self._is_closed = False
+        self._is_used = False  # Whether this worker does more than list the partition.
+        self._is_deleted = self._keeps_open = self._is_closed = self._has_warned = False
         self._awaited: list[Segment] | None = None
         self._restored: object = None
         self._encoded: object = None
-        self._has_warned = False
+        self._snapshot = self._encode()
 
     def describe(self, *, keep_open: bool) -> str | None:
         """The partition's `topic_id`, or None if it has no lines or no files."""
-        with self._looking(thorough=True):
+        with self._refreshed(thorough=True):
             self._keeps_open |= keep_open
             if not self.topic_id:
                 self._check_unended_line()
             return self.topic_id if self._rotation.has_files else None
 
     def offset_range(self, partition: Partition) -> range:
-        with self._looking(partition):
+        with self._refreshed(partition):
             if rewritten := self._rewritten():
                 return range(rewritten.size)
             if self._position is None and not self._has_taken_first_files():
@@ -97,7 +98,7 @@ class PartitionLog:
             return range(next(ahead, self._end), self._end)
 
     def holds(self, partition: Partition, offset: int) -> bool:
-        with self._looking(partition):
+        with self._refreshed(partition):
             self._position = offset
             if rewritten := self._rewritten():
                 if offset:
@@ -117,7 +118,7 @@ class PartitionLog:
             return offset == self._end
 
     def read(self, partition: Partition, offset: int, limit: int) -> list[Line]:
-        with self._looking(partition):
+        with self._refreshed(partition):
             if extent := self._extent_at(offset):
                 if lines := self._lines(partition, extent, offset, limit):
                     self._line_start = lines[-1].next_offset
@@ -128,30 +129,25 @@ class PartitionLog:
             return []
 
     def encode(self) -> dict[str, Any]:
-        with self._lock:
-            index = {segment: i for i, segment in enumerate(self._rotation.segments)}
-            extents = [[e.offset, index[e.segment], e.start, e.stop] for e in self._extents]
-            fields = {"topic_id": self.topic_id, "end": self._end, "extents": extents}
-            self._encoded = fields = fields | self._rotation.encode()
-            return fields
+        """What explains every offset that has been given out."""
+        self._encoded = fields = self._snapshot
+        return fields
 
     def restore(self, fields: dict[str, Any], *, was_copied: bool) -> None:
         """Take over another worker's offsets, unless this one is reading already."""
+        is_news, self._restored = fields not in (self._restored, self._encoded), fields
+        if not is_news or self._position is not None:
+            return
         with self._lock:
-            is_news = fields not in (self._restored, self._encoded)
-            self._restored = fields
-            if is_news and self._position is None:
+            if self._position is None:  # The reader may have begun meanwhile.
                 self._rotation.restore(fields, was_copied=was_copied)
                 segments = self._rotation.segments
                 self.topic_id, self._end = fields["topic_id"], int(fields["end"])
                 self._extents = [_Extent(o, segments[i], a, b) for o, i, a, b in fields["extents"]]
-                self._awaited = None
+                self._awaited, self._snapshot = None, self._encode()
 
     def note_commit(self, commit: Commit) -> None:
-        claim = commit.claim
-        with self._lock:
-            if not claim or claim.topic_id == self.topic_id:
-                self._committed = commit.offset
+        self._commit = commit
 
     def note_deleted(self) -> None:
         """The topic's folder is gone, so unless its files come back, the next ones are new."""
@@ -166,12 +162,12 @@ class PartitionLog:
             self._rotation.close()
 
     @contextmanager
-    def _looking(
+    def _refreshed(
         self, wanted: Partition | None = None, *, thorough: bool = False
     ) -> Iterator[None]:
         with self._lock:
             if wanted:
-                self._is_wanted = self._keeps_open = True
+                self._is_used = self._keeps_open = True
             try:
                 self._rotation.look(thorough=thorough)
                 with suppress(FolderChangingError):  # The next look goes on from there.
@@ -186,6 +182,20 @@ class PartitionLog:
             except OSError as error:
                 name = repr(str(error.filename)) if error.filename else self._name
                 raise TransientError(f"cannot read {name}: {error.strerror}") from error
+            finally:
+                self._snapshot = self._encode()
+                if self._is_closed:
+                    self._rotation.close()
+
+    def _encode(self) -> dict[str, Any]:
+        index = {segment: i for i, segment in enumerate(self._rotation.segments)}
+        extents = [[e.offset, index[e.segment], e.start, e.stop] for e in self._extents]
+        fields = {"topic_id": self.topic_id, "end": self._end, "extents": extents}
+        return fields | self._rotation.encode()
+
+    def _committed(self) -> int | None:
+        partition = Partition(self._topic, self._id, topic_id=self.topic_id)
+        return commit.offset_for(partition, None) if (commit := self._commit) else None
 
     def _extend(self) -> None:
         """Give offsets to the lines that have none, as far as their order is settled."""
@@ -210,12 +220,12 @@ class PartitionLog:
                 return False
             self._end += 1  # Nothing tells what it held when it was cut back.
         elif segment.origin == "replacement":
-            if self._is_wanted and self._position != self._end:
+            if self._is_used and self._position != self._end:
                 return False
             # A new log's commits would hide that lines of this one are unfinished.
-            if self._committed is None or self._committed >= self._end:
+            if (committed := self._committed()) is None or committed >= self._end:
                 self._start_over(segment, renamed=True)
-            elif self._is_wanted and time.monotonic() - segment.appeared < _LONGEST_WAIT:
+            elif self._is_used and time.monotonic() - segment.appeared < _LONGEST_WAIT:
                 return False
         segment.origin = "rotation"
         return True
@@ -257,21 +267,20 @@ class PartitionLog:
                 self.revision += 1
         first.origin = "rotation"
         self._extents, self._end, self._lost_at = [], 0, 0
-        self._position = self._line_start = self._committed = self._awaited = None
+        self._position = self._line_start = self._commit = self._awaited = None
         self._is_deleted = False
 
     def _waiting(self) -> list[Segment]:
-        untaken = (s for s in self._rotation.segments if not s.taken and s.origin == "rotation")
-        return [
-            s for s in untaken if s.size or (s.unended and s is not self._rotation.segments[-1])
-        ]
+        """The segments that have lines, and wait for their turn to be given offsets."""
+        segments = self._rotation.segments
+        untaken = (s for s in segments if not s.taken and s.origin == "rotation")
+        return [s for s in untaken if s.size or (s.unended and s is not segments[-1])]
 
     def _unread(self) -> set[Segment]:
-        position = (self._committed or 0) if self._position is None else self._position
+        """The segments with lines that are still to be read, or that a restart would read again."""
+        position = min((o for o in (self._position, self._committed()) if o is not None), default=0)
         untaken = {segment for segment in self._rotation.segments if segment.taken < segment.size}
-        return untaken | {
-            extent.segment for extent in self._extents if extent.stop_offset > position
-        }
+        return untaken | {e.segment for e in self._extents if e.stop_offset > position}
 
     def _has_taken_first_files(self) -> bool:
         """A bounded read must reach every line that was there when it first asked for the end."""
@@ -294,11 +303,7 @@ class PartitionLog:
     def _lines(self, partition: Partition, extent: _Extent, offset: int, limit: int) -> list[Line]:
         segment, shift = extent.segment, extent.offset - extent.start
         start = max(offset - shift, segment.hole)
-        with self._rotation.opened(segment) as file:
-            raws = file.lines(start, extent.end - shift, limit)
-            # Checked last, as the file may have been truncated during the read.
-            if not segment.is_in(file):
-                raise FolderChangingError
+        raws = self._raw_lines(segment, start, extent.end - shift, limit)
         lines, offset = [], start + shift
         for raw in raws:
             lines.append(line := Line(partition, offset, raw))
@@ -307,9 +312,8 @@ class PartitionLog:
         if offset > extent.end and (rest := self._rest_of_last_line(extent)):
             following, piece = rest
             first += piece
-            next_offset = min(
-                following.offset + following.segment.hole + len(piece) + 1, following.end
-            )
+            line_end = following.offset + following.segment.hole + len(piece) + 1
+            next_offset = min(line_end, following.end)
         if start == segment.hole:
             first = first.removeprefix(codecs.BOM_UTF8)
         lines[0] = Line(partition, start + shift, first)
@@ -323,15 +327,19 @@ class PartitionLog:
         hole = following.segment.hole
         if not (hole == extent.stop if hole else extent.segment.was_truncated):
             return None
-        with self._rotation.opened(following.segment) as file:
-            [piece] = file.lines(hole, following.end - following.offset, 1)
-            if not following.segment.is_in(file):
-                raise FolderChangingError
+        [piece] = self._raw_lines(following.segment, hole, following.end - following.offset, 1)
         return following, piece
 
+    def _raw_lines(self, segment: Segment, start: int, stop: int, limit: int) -> list[bytes]:
+        with self._rotation.opened(segment) as file:
+            raws = file.lines(start, stop, limit)
+            if not segment.is_in(file):  # It was truncated, perhaps during the read.
+                raise FolderChangingError
+        return raws
+
     def _check_unended_line(self) -> None:
-        if (length := self._rotation.unended) > self._longest and self._is_wanted:
-            raise too_long(self._name, "its last line", self._longest)
+        if (length := self._rotation.unended) > self._longest and self._is_used:
+            raise too_long(self._rotation.live_path, "its last line", self._longest)
         if length and not self._has_warned:
             self._has_warned = True
             log.warning("the last line of %s is read only once it ends in LF or CRLF", self._name)
@@ -347,7 +355,7 @@ class PartitionLog:
             else:
                 lingering += 1
             has_expired = lingering > _MOST_LINGERING or now - segment.last_needed > _LINGER
-            if self._is_closed or (has_expired and not is_needed):
+            if has_expired and not is_needed:
                 segment.close()
             elif segment.name.is_compressed or segment.place == "gone":
                 continue

@@ -1,13 +1,15 @@
 """Following a partition's files through renames, copies and deletions."""
 
 import logging
+import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from connectors.files.archive import ArchiveError
 from connectors.files.directory import (
     Directory,
     Entry,
@@ -16,17 +18,18 @@ from connectors.files.directory import (
     lasting_version_of,
     version_of,
 )
-from connectors.files.logfile import LogFile, head_of_archive, spare_descriptors
+from connectors.files.logfile import ArchiveError, LogFile, spare_descriptors
 from connectors.files.segment import Segment
 
 log = logging.getLogger("discovery")
 
 _ROTATION_SECONDS = 1.0  # What looks wrong for less than this may be a rotation that is half done.
 _COPY_NANOSECONDS = 5 * 10**9  # A writer may go on for this long between a copy and the truncation.
+_DATE = re.compile(r"20\d\d-?[01]\d-?[0-3]\d")
 
 
 class Rotation:
-    """Keeps `segments` in the order in which they were written.
+    """Owns `segments`, in the order in which they were written, under the partition log's lock.
 
     A rotated file is new if it was written after `since`, and has not been passed over.
     """
@@ -83,9 +86,7 @@ class Rotation:
             is_intact = all(s.catch_up(s.file) for s in self.segments if s.file)
             if is_intact and not thorough and self._scanned and live and self.segments:
                 last = self.segments[-1]
-                if (last.place, last.inode) == ("live", live.st_ino) and (
-                    last.version == version_of(live) or self._catch_up(last)
-                ):
+                if (last.place, last.inode) == ("live", live.st_ino) and self._catch_up(last, live):
                     self._since = live.st_mtime_ns
                     return
             version = lasting_version_of(live) if live else ()
@@ -116,7 +117,9 @@ class Rotation:
             with closing(self.open(segment)) as file:
                 yield file
 
-    def _catch_up(self, segment: Segment) -> bool:
+    def _catch_up(self, segment: Segment, stat: os.stat_result) -> bool:
+        if segment.version == version_of(stat):
+            return True
         with self.opened(segment) as file:
             return segment.catch_up(file)
 
@@ -126,7 +129,7 @@ class Rotation:
         self.has_files, self._unended = bool(entries), 0
         found = self._find_segments(entries)
         last = self.segments[-1] if self.segments else None
-        anchor = found.get(last) if last else None
+        known = found.get(last) if last else None
         claimed = {entry.stat.st_ino for entry in found.values()}
         texts = {entry.name.text for entry in entries.values()}
         rest = [
@@ -136,9 +139,9 @@ class Rotation:
             # The original is still there while its archive is being written.
             and not (entry.name.is_compressed and Path(entry.name.text).stem in texts)
         ]
-        news = [] if anchor and anchor.name.is_live else self._new_among(rest, anchor)
+        news = [] if known and known.name.is_live else self._new_among(rest, known)
         vanished = [s for s in self.segments if s not in found and s.place != "gone"]
-        successors = self._open_successors(news, anchor, vanished, entries.values())
+        successors = self._open_successors(news, known, vanished, entries.values())
 
         for segment in self.segments:
             entry = found.get(segment)
@@ -148,8 +151,8 @@ class Rotation:
             last.was_rotated |= last.place == "rotated" or any(e.name.label for e in news)
         for segment in successors:
             self._append(segment)
-        if anchor and anchor.name.is_live:
-            self._since = anchor.stat.st_mtime_ns
+        if known and known.name.is_live:
+            self._since = known.stat.st_mtime_ns
         adopted = {segment.inode for segment in successors}
         self._passed = {
             version_of(entry.stat)
@@ -211,53 +214,43 @@ class Rotation:
         return None
 
     def _move_to(self, segment: Segment, entry: Entry, may_be_short: bool) -> bool:
-        if entry.name.is_compressed and self._head_of_archive(entry) != segment.head:
-            return False
         file = self._open_entry(entry)
-        if may_be_short and _is_start_of(segment, file):
-            self._warn_of_uncopied(file.size(), segment.size)
-            segment.mark = file.mark(file.last_line_end(file.hole, file.size()) or 0)
-            segment.size = max(segment.taken, segment.mark.position)
-        if not segment.catch_up(file):
-            file.close()
-            return False
-        segment.inode, segment.name, segment.file = entry.stat.st_ino, entry.name, file
-        return True
-
-    def _head_of_archive(self, entry: Entry) -> str | None:
-        path = self._directory.path / entry.name.text
-        try:
-            head = head_of_archive(path)
-            if path.stat().st_ino == entry.stat.st_ino:
-                return head
-        except FileNotFoundError:
-            pass
-        raise FolderChangingError
+        if file.head() == segment.head:
+            # The copy may have been made before the segment got its last lines.
+            if may_be_short and file.size() < segment.mark.position and file.hole == segment.hole:
+                self._warn_of_uncopied(file.size(), segment.size)
+                segment.mark = file.mark(file.last_line_end(file.hole, file.size()) or 0)
+                segment.size = max(segment.taken, segment.mark.position)
+            if segment.catch_up(file):
+                segment.inode, segment.name, segment.file = entry.stat.st_ino, entry.name, file
+                return True
+        file.close()
+        return False
 
     def _is_new(self, entry: Entry) -> bool:
         is_recent = entry.stat.st_mtime_ns >= self._since
         return is_recent and version_of(entry.stat) not in (self._passed or ())
 
-    def _new_among(self, entries: Collection[Entry], anchor: Entry | None) -> list[Entry]:
-        """The files that were written after the last segment, which `anchor` holds."""
+    def _new_among(self, entries: Collection[Entry], known: Entry | None) -> list[Entry]:
+        """The files that were written after the last segment, which is at `known`."""
         live = [entry for entry in entries if entry.name.is_live]
         rotated = [entry for entry in entries if entry.name.label]
         if self._passed is None and not self.segments:
             return live  # What was rotated before the first start is not wanted.
-        if self._passed is not None or anchor is None:
+        if self._passed is not None or known is None:
             rotated = list(filter(self._is_new, rotated))
-        if anchor is None:
+        if known is None:
             return _in_order(rotated, None) + live
-        ordered = _in_order([*rotated, anchor], None if self._passed is None else anchor)
-        index = ordered.index(anchor)
-        # A late write makes the anchor look younger than the files after it.
+        ordered = _in_order([*rotated, known], None if self._passed is None else known)
+        index = ordered.index(known)
+        # A late write makes that file look younger than the files after it.
         late = [e for e in ordered[:index] if self._passed is not None and not e.name.is_compressed]
         return late + ordered[index + 1 :] + live
 
     def _open_successors(
         self,
         news: list[Entry],
-        anchor: Entry | None,
+        known: Entry | None,
         vanished: list[Segment],
         entries: Collection[Entry],
     ) -> list[Segment]:
@@ -276,7 +269,7 @@ class Rotation:
                 losses.append(f"it was deleted or truncated, and last seen with {last.size} bytes")
         numbers = {entry.name.number for entry in entries}
         is_copying = any(segment.was_truncated for segment in self.segments[-1:])
-        for before, entry in zip([anchor, *news], news, strict=False):
+        for before, entry in zip([known, *news], news, strict=False):
             if before and _skips_a_number(before, entry, numbers):
                 _wait_for_rest_of_rotation(before)
                 successors.append(Segment.lost())
@@ -287,31 +280,28 @@ class Rotation:
                 _wait_for_rest_of_rotation(entry)
                 segment = Segment.lost()
                 losses.append(str(error))
-            if segment:
-                if (
-                    is_copying
-                    and before
-                    and successors
-                    and self._is_copy_of(segment, successors[-1])
-                ):
-                    _wait_for_rest_of_rotation(before)
-                successors.append(segment)
+            if not segment:
+                continue
+            if is_copying and before and successors and self._is_copy_of(segment, successors[-1]):
+                _wait_for_rest_of_rotation(before)
+            successors.append(segment)
         for loss in losses:
             log.warning("lines of %r may be lost: %s", str(self.live_path), loss)
         return successors
 
-    def _is_archive_of_one(self, entry: Entry, segments: list[Segment]) -> bool:
-        """If so, that one is taken out of `segments`."""
-        if not entry.name.is_compressed:
+    def _is_archive_of_one(self, entry: Entry, vanished: list[Segment]) -> bool:
+        """If so, that one is taken out of `vanished`."""
+        if not (entry.name.is_compressed and vanished):
             return False
         try:
-            head = self._head_of_archive(entry)
-            matching = [segment for segment in segments if segment.head == head]
-        except ArchiveError:
-            matching = segments[-1:]
-        if matching:
-            segments.remove(matching[0])
-        return bool(matching)
+            with closing(self._open_entry(entry)) as file:
+                # The first line is not enough, since it may be a header that every file has.
+                original = next((s for s in vanished if s.head and s.is_in(file)), None)
+        except ArchiveError:  # Taking it for any earlier segment's could hide a file never read.
+            original = vanished[-1] if vanished[-1] is self.segments[-1] else None
+        if original:
+            vanished.remove(original)
+        return original is not None
 
     def _is_copy_of(self, live: Segment, segment: Segment) -> bool:
         """Whether `segment` may be a copy of the live file, which is yet to be truncated."""
@@ -339,10 +329,8 @@ class Rotation:
         if not (last and last.inode and segment.inode):
             return
         if last.place == "gone" and not last.was_rotated:
-            is_same = all(
-                getattr(segment, a) == getattr(last, a) for a in ("inode", "head", "hole")
-            )
-            segment.origin = "rewrite" if is_same else "replacement"
+            identity = attrgetter("inode", "head", "hole")
+            segment.origin = "rewrite" if identity(segment) == identity(last) else "replacement"
         if segment.hole > (seen := max(last.length, last.size)):
             self._warn_of_uncopied(seen, segment.hole)
 
@@ -353,13 +341,17 @@ class Rotation:
 
 def _in_order(entries: Collection[Entry], oldest: Entry | None) -> list[Entry]:
     """Oldest first. Numbers usually fall toward the live file, but some tools count upward."""
-    numbers = {e.name.text: e.name.number for e in entries if e.name.number is not None}
-    if not numbers or len(numbers) < len(entries):
-        return sorted(
-            entries,
-            key=lambda e: (e.name.is_live, e.stat.st_mtime_ns, -(e.name.number or 0), e.name.text),
-        )
-    rising = sorted(entries, key=lambda entry: numbers[entry.name.text])
+    if not entries or any(entry.name.number is None for entry in entries):
+        # A date in the name outranks the file's time, which compressing it may have changed.
+        is_dated = all(_DATE.match(entry.name.label) for entry in entries)
+
+        def age(entry: Entry) -> tuple[object, ...]:
+            name = entry.name
+            day = name.label.replace("-", "")[:8] if is_dated else ""
+            return name.is_live, day, entry.stat.st_mtime_ns, -(name.number or 0), name.text
+
+        return sorted(entries, key=age)
+    rising = sorted(entries, key=lambda entry: entry.name.number or 0)
     plain = [entry for entry in rising if not entry.name.is_compressed] or rising
     if oldest:
         counts_upward = oldest is plain[0] and len(plain) > 1
@@ -381,9 +373,3 @@ def _skips_a_number(before: Entry, after: Entry, present: Collection[int | None]
 def _wait_for_rest_of_rotation(entry: Entry) -> None:
     if abs(time.time() - entry.stat.st_ctime) < _ROTATION_SECONDS:
         raise FolderChangingError
-
-
-def _is_start_of(segment: Segment, file: LogFile) -> bool:
-    """Whether `file` is a copy that was made before the segment got its last lines."""
-    is_shorter = file.size() < segment.mark.position
-    return is_shorter and (file.head(), file.hole) == (segment.head, segment.hole)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from connectors.files.directory import FolderChangingError, Name, Version, lasting_version_of
@@ -19,10 +19,12 @@ _STORED = (
 
 @dataclass(eq=False)
 class Segment:
+    """What is known of one file. It changes only under the lock of its partition's log."""
+
     inode: int
     head: str | None = None
     hole: int = 0
-    mark: Mark = field(default_factory=Mark)
+    mark: Mark = Mark()
     """How far it can be read."""
     size: int = 0
     """How far it was seen to have lines. Only a copy that lacks the last ones has less."""
@@ -40,7 +42,7 @@ class Segment:
     version: Version | None = None
 
     # The rest is not stored.
-    name: Name = field(default_factory=Name)
+    name: Name = Name()
     file: LogFile | None = None
     may_have_copy: bool = True
     """False once it has been looked for in vain."""
@@ -50,6 +52,7 @@ class Segment:
 
     @classmethod
     def of(cls, file: LogFile, name: Name) -> Self:
+        file.require_utf8()
         head = file.head()
         segment = cls(file.stat().st_ino, head, file.hole, name=name, file=file)
         segment.catch_up(file)
@@ -72,7 +75,7 @@ class Segment:
 
     def encode(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _STORED} | {
-            "mark": [self.mark.position, self.mark.digest],
+            "mark": list(self.mark),
             "version": self.version and list(self.version),
         }
 
@@ -87,7 +90,7 @@ class Segment:
         return max(0, self.length - max(self.size, self.hole))
 
     def is_in(self, file: LogFile) -> bool:
-        return self.head in (None, file.head()) and file.bears(self.mark)
+        return self.head in (None, file.head()) and file.has_mark(self.mark)
 
     def catch_up(self, file: LogFile) -> bool:
         """Take note of new lines. False if `file` does not hold the known ones any more."""

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from connectors.files.directory import Directory
 from connectors.files.folder import Folder
 from connectors.files.logfile import Line
 from discovery import ConfigError, Shard, Topics
@@ -44,7 +46,7 @@ class FileSource(Source[Line]):
         require_positive("max_line_bytes", max_line_bytes, whole=True)
         self.path = Path(path).expanduser().absolute()
         self.group = group
-        self._suffix, self._max_line_bytes = suffix, max_line_bytes
+        self._directory = partial(Directory, suffix=suffix, max_line_bytes=max_line_bytes)
         self._commits = Path(commits_path or self.path / ".commits").expanduser().absolute()
 
     @classmethod
@@ -72,7 +74,5 @@ class FileSource(Source[Line]):
                     f"{name!r} is not a topic: name a folder directly in {str(self.path)!r}, "
                     "with no leading dot"
                 )
-        folder = Folder(
-            self.path, topics.names, self._suffix, self._max_line_bytes, self._commits, self.group
-        )
+        folder = Folder(self.path, topics.names, self._directory, self._commits, self.group)
         return folder.connection(topics, shard, rule, **options)

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import filelock
-
 from connectors.files.logfile import Mark
 from connectors.files.partition_log import PartitionLog
 from connectors.files.segment import Segment
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
 from discovery.model.bounds import checked_offset
+from discovery.runtime.file_locks import holding
 from discovery.source import OffsetStore
 
 _LOCK_TIMEOUT = 2
@@ -28,7 +27,8 @@ class FileStore(OffsetStore):
     """`GROUP.json` has the commits, and `GROUP@files.json` says which files their offsets are in.
 
     The second is written first and read last, so it always explains the first. Workers without a
-    group have only the second.
+    group have only the second. Besides the control thread, the first listing reads them, and the
+    fetch thread calls `write_log`. Every write holds the file lock, which keeps threads apart too.
     """
 
     def __init__(
@@ -120,10 +120,10 @@ class FileStore(OffsetStore):
         """The other shards write their partitions to the same files."""
         try:
             self._lock.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(self._lock, timeout=_LOCK_TIMEOUT):
+            with holding(self._lock, _LOCK_TIMEOUT, shared=True):
                 yield
-        except filelock.Timeout as error:
-            raise TransientError(f"another worker holds {error.lock_file!r}") from None
+        except TimeoutError:
+            raise TransientError(f"another worker holds {str(self._lock)!r}") from None
         except OSError as error:
             raise CommitError(
                 f"cannot write {str(self._commits or self._files)!r}: {error.strerror}; "

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from connectors.files import FileSource, logfile
+from connectors.files import FileSource, logfile, partition_log
 from discovery import (
     DataLossError,
     DataLost,
@@ -365,6 +365,87 @@ def test_lines_that_cannot_be_had_are_reported_in_their_place(log, damage, befor
     events = []
     assert read_all(log, on_data_loss="continue", on_event=events.append) == after
     assert [type(event) for event in events].count(DataLost) == 1
+
+
+def test_an_archive_is_not_taken_for_a_finished_file_with_the_same_header(log):
+    log.write_bytes(lines(b"header", b"a"))
+    read_all(log)
+    rotate(log, lines(b"header", b"b"))
+    assert read_all(log) == [b"header", b"b"]
+    for value in (b"c", b"d"):
+        rotate_and_compress(log, lines(b"header", value))
+    numbered(log, 3).unlink()
+    assert read_all(log) == [b"header", b"c", b"header", b"d"]
+
+
+def test_an_unreadable_archive_is_not_taken_for_a_finished_file_that_was_deleted(log):
+    log.write_bytes(lines(b"a"))
+    read_all(log)
+    rotate(log, lines(b"b"))
+    assert read_all(log) == [b"b"]
+    rotate(log, lines(b"c"))
+    rotate(log, lines(b"d"))
+    compress(numbered(log, 1), ".zst")
+    numbered(log, 3).unlink()
+    with pytest.raises(DataLossError):
+        read_all(log)
+    assert read_all(log, on_data_loss="continue") == [b"d"]
+
+
+def test_a_finished_dated_file_may_be_compressed_later_in_any_format(log):
+    log.write_bytes(lines(b"a"))
+    read_all(log)
+    SCHEMES["dated"](log, lines(b"b"))
+    assert read_all(log) == [b"b"]
+    SCHEMES["dated"](log, lines(b"c"))
+    compress(log.with_name("0.log-20270101"), ".zst")
+    assert read_all(log) == [b"c"]
+
+
+def test_dated_files_keep_their_order_when_an_older_one_is_compressed_later(log):
+    log.write_bytes(lines(b"a"))
+    read_all(log)
+    for value in (b"b", b"c", b"d"):
+        SCHEMES["dated"](log, lines(value))
+    compress(log.with_name("0.log-20270102"))
+    os.utime(log.with_name("0.log-20270102.gz"), (time.time() + 5,) * 2)
+    assert read_all(log) == [b"b", b"c", b"d"]
+
+
+def test_a_stray_file_in_utf_16_does_not_hold_up_the_search_for_a_copy(log):
+    log.write_bytes(lines(b"a"))
+    read_all(log)
+    append(log, lines(b"b"))
+    log.with_name("0.log-old").write_text("a\n", "utf-16")
+    copytruncate(log, lines(b"c"))
+    assert read_all(log) == [b"b", b"c"]
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_live_file_that_has_other_names_too_is_read(log, link):
+    log.with_name("0.log.bak").write_bytes(lines(b"a"))
+    for day in range(1, 20):  # Some come after the live name, in whatever order they are listed.
+        os.link(log.with_name("0.log.bak"), log.with_name(f"0.log-202701{day:02}"))
+        if day == 10:
+            link(log.with_name("0.log.bak"), log)
+    assert read_all(log) == [b"a"]
+
+
+def test_lines_that_were_fetched_long_ago_and_never_finished_come_from_their_archive(
+    log, monkeypatch
+):
+    monkeypatch.setattr(partition_log, "_LINGER", 0)
+    log.write_bytes(lines(b"a"))
+    with worker_on(log) as worker:
+        wait_until(lambda: worker.status().partitions[0].committed == 0)
+        rotate(log, lines(b"b"))
+        wait_until(lambda: worker.status().channel.size == 2)
+        rounds_pass(worker)
+        compress(numbered(log, 1))
+        append(log, lines(b"c"))
+        rotate(log, lines(b"d"))
+        wait_until(lambda: worker.status().channel.size == 4)
+    assert read_all(log) == [b"a", b"b", b"c", b"d"]
 
 
 def test_unfinished_lines_of_a_deleted_file_are_reported(log):
