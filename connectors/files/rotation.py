@@ -40,8 +40,7 @@ class Rotation:
         self.segments: list[Segment] = []
         self.is_under_way = False
         """Whether the last look came in the middle of a rotation, and so settled nothing."""
-        self.has_files = False
-        self.has_live_file = False
+        self.has_files = self.has_live_file = False
         self._unended = 0  # In a live file that is no segment yet.
         self.live_path = directory.live_path(id)
         self._directory, self._id = directory, id
@@ -129,7 +128,7 @@ class Rotation:
         self.has_files, self._unended = bool(entries), 0
         found = self._find_segments(entries)
         last = self.segments[-1] if self.segments else None
-        known = found.get(last) if last else None
+        current = found.get(last) if last else None
         claimed = {entry.stat.st_ino for entry in found.values()}
         texts = {entry.name.text for entry in entries.values()}
         rest = [
@@ -139,9 +138,9 @@ class Rotation:
             # The original is still there while its archive is being written.
             and not (entry.name.is_compressed and Path(entry.name.text).stem in texts)
         ]
-        news = [] if known and known.name.is_live else self._new_among(rest, known)
+        news = [] if current and current.name.is_live else self._new_among(rest, current)
         vanished = [s for s in self.segments if s not in found and s.place != "gone"]
-        successors = self._open_successors(news, known, vanished, entries.values())
+        successors = self._open_successors(news, current, vanished, entries.values())
 
         for segment in self.segments:
             entry = found.get(segment)
@@ -151,8 +150,8 @@ class Rotation:
             last.was_rotated |= last.place == "rotated" or any(e.name.label for e in news)
         for segment in successors:
             self._append(segment)
-        if known and known.name.is_live:
-            self._since = known.stat.st_mtime_ns
+        if current and current.name.is_live:
+            self._since = current.stat.st_mtime_ns
         adopted = {segment.inode for segment in successors}
         self._passed = {
             version_of(entry.stat)
@@ -231,18 +230,18 @@ class Rotation:
         is_recent = entry.stat.st_mtime_ns >= self._since
         return is_recent and version_of(entry.stat) not in (self._passed or ())
 
-    def _new_among(self, entries: Collection[Entry], known: Entry | None) -> list[Entry]:
-        """The files that were written after the last segment, which is at `known`."""
+    def _new_among(self, entries: Collection[Entry], current: Entry | None) -> list[Entry]:
+        """The files that were written after the last segment, whose entry is `current`."""
         live = [entry for entry in entries if entry.name.is_live]
         rotated = [entry for entry in entries if entry.name.label]
         if self._passed is None and not self.segments:
             return live  # What was rotated before the first start is not wanted.
-        if self._passed is not None or known is None:
+        if self._passed is not None or current is None:
             rotated = list(filter(self._is_new, rotated))
-        if known is None:
+        if current is None:
             return _in_order(rotated, None) + live
-        ordered = _in_order([*rotated, known], None if self._passed is None else known)
-        index = ordered.index(known)
+        ordered = _in_order([*rotated, current], None if self._passed is None else current)
+        index = ordered.index(current)
         # A late write makes that file look younger than the files after it.
         late = [e for e in ordered[:index] if self._passed is not None and not e.name.is_compressed]
         return late + ordered[index + 1 :] + live
@@ -250,7 +249,7 @@ class Rotation:
     def _open_successors(
         self,
         news: list[Entry],
-        known: Entry | None,
+        current: Entry | None,
         vanished: list[Segment],
         entries: Collection[Entry],
     ) -> list[Segment]:
@@ -268,8 +267,8 @@ class Rotation:
             elif not last.file:
                 losses.append(f"it was deleted or truncated, and last seen with {last.size} bytes")
         numbers = {entry.name.number for entry in entries}
-        is_copying = any(segment.was_truncated for segment in self.segments[-1:])
-        for before, entry in zip([known, *news], news, strict=False):
+        uses_copytruncate = any(segment.was_truncated for segment in self.segments[-1:])
+        for before, entry in zip([current, *news], news, strict=False):
             if before and _skips_a_number(before, entry, numbers):
                 _wait_for_rest_of_rotation(before)
                 successors.append(Segment.lost())
@@ -282,8 +281,11 @@ class Rotation:
                 losses.append(str(error))
             if not segment:
                 continue
-            if is_copying and before and successors and self._is_copy_of(segment, successors[-1]):
-                _wait_for_rest_of_rotation(before)
+            if uses_copytruncate and before and successors and segment.place == "live":
+                with self.opened(segment) as file:
+                    # It has been copied again, and is yet to be truncated.
+                    if successors[-1].mark.position and successors[-1].is_in(file):
+                        _wait_for_rest_of_rotation(before)
             successors.append(segment)
         for loss in losses:
             log.warning("lines of %r may be lost: %s", str(self.live_path), loss)
@@ -302,11 +304,6 @@ class Rotation:
         if original:
             vanished.remove(original)
         return original is not None
-
-    def _is_copy_of(self, live: Segment, segment: Segment) -> bool:
-        """Whether `segment` may be a copy of the live file, which is yet to be truncated."""
-        with self.opened(live) as file:
-            return live.place == "live" and bool(segment.mark.position) and segment.is_in(file)
 
     def _segment_of(self, entry: Entry) -> Segment | None:
         """None for a file that has nothing to read yet."""

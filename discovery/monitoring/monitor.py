@@ -107,8 +107,7 @@ class Monitor:
         registry = CollectorRegistry() if options.registry is None else options.registry
         views.enter_context(registered(registry, self.read))
         if options.http is not None:
-            from discovery.monitoring.pages import page
-            from discovery.monitoring.server import Server
+            from discovery.monitoring.server import Server, page
 
             answer = partial(page, read=self.read, registry=registry, started=self._started)
             server = views.enter_context(closing(Server(Address.parse(options.http), answer)))

@@ -1,6 +1,5 @@
 """Test handlers with no broker, and check a source of your own."""
 
-from discovery.testing.cluster import MemoryCluster
-from discovery.testing.memory import MemorySource
+from discovery.testing.memory import MemoryCluster, MemorySource
 
 __all__ = ["MemoryCluster", "MemorySource"]

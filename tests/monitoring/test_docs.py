@@ -11,7 +11,7 @@ from discovery.monitoring import info
 from discovery.monitoring.health import Watchdog
 from discovery.monitoring.measures import MEASURES
 from discovery.monitoring.metrics import PREFIX, families
-from discovery.monitoring.pages import as_flume
+from discovery.monitoring.server import as_flume
 from tests.monitoring.snapshots import channel, snapshot
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()

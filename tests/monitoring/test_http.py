@@ -24,7 +24,7 @@ from discovery.model.address import Address
 from discovery.model.status import HintStatus, HintTraffic
 from discovery.monitoring import health, info, server
 from discovery.monitoring.metrics import PREFIX, families
-from discovery.monitoring.pages import Page, as_flume
+from discovery.monitoring.server import Page, as_flume
 from discovery.testing import MemorySource
 from tests.monitoring.snapshots import channel, snapshot
 from tests.monitoring.watched import cluster_with, finish, get, make_worker, metric, samples

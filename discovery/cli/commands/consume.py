@@ -2,18 +2,17 @@
 
 import atexit
 import gc
-import io
 import signal
 import sys
 from types import FrameType
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from discovery import DiscoveryError, Tuning, Worker
+from discovery import DiscoveryError, Tuning
 from discovery.cli import formats
+from discovery.cli.options import WorkerOptions
 from discovery.cli.output import when_pipe_closes, write
-from discovery.cli.worker_options import WorkerOptions
 from discovery.runtime.signals import stopping_on_signals
 
 _GRACE = 5
@@ -43,24 +42,16 @@ def command(
     # Records form no cycles, and scanning those that wait in the channel is costly.
     gc.set_threshold(4 * Tuning().channel_records)
     with stopping_on_signals(stop), worker:
-        _print_all(worker, format_batch, bounded and not options.quiet and sys.stderr.isatty())
+        if bounded and not options.quiet and sys.stderr.isatty():
+            from discovery.cli.progress import print_with_progress
+
+            print_with_progress(worker, format_batch)
+        else:
+            for batch in worker:
+                write(format_batch(batch))
         cut_short = bounded and signalled
     if cut_short:
         raise DiscoveryError("stopped before --end, so the output is not complete")
-
-
-def _print_all(worker: Worker[Any], format_batch: formats.Format, with_bar: bool) -> None:
-    if with_bar:
-        from discovery.cli.progress import progress_bar
-
-        if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a record's characters.
-            sys.stdout.reconfigure(errors="backslashreplace")
-        with progress_bar(worker) as bar:
-            for batch in worker:
-                bar.write(format_batch(batch), len(batch))
-    else:
-        for batch in worker:
-            write(format_batch(batch))
 
 
 def _end_blocked_write() -> None:

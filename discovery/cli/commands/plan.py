@@ -1,8 +1,7 @@
 """`plan`: who would own what, from one listing."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
-from typing import Annotated, Self
+from typing import Annotated
 
 from typer import Option
 
@@ -11,28 +10,10 @@ from discovery.cli.options import RULE_NAMES, Json, SourceOptions, TopicOptions,
 from discovery.cli.output import print_json, print_line, print_table
 from discovery.runtime.waiting import retry_for
 
-_PATIENCE = 10
+_RETRY = retry_for(10)
 
-
-@dataclass(frozen=True)
-class Balance:
-    """How one rule shares the partitions between `shards` workers."""
-
-    rule: str
-    shards: int
-    fewest: int
-    most: int
-    even: int
-    idle: int
-    moved: int | None
-
-    @classmethod
-    def of(cls, rule: str, shards: int, owners: list[int], former: list[int] | None) -> Self:
-        loads = Counter(owners).values()
-        idle = shards - len(loads)
-        moved = sum(a != b for a, b in zip(owners, former, strict=True)) if former else None
-        even = -(-len(owners) // shards)
-        return cls(rule, shards, 0 if idle else min(loads), max(loads), even, idle, moved)
+_Owners = dict[str, list[list[int]]]
+_Balance = dict[str, object]
 
 
 def command(
@@ -51,20 +32,38 @@ def command(
     """
     rules = ownership.RULES if rule is None else {rule: parse_rule(rule)}
     partitions = _list_partitions(source, topics.build())
-    owners: dict[str, list[list[int]]] = {}  # By rule: under N, then under M if given.
-    balances = []
-    for name, function in rules.items():
-        owners[name], former = [], None
-        for count in filter(None, (shards, to)):
-            current = [ownership.owner_of(p, count, function) for p in partitions]
-            balances.append(Balance.of(name, count, current, former))
-            owners[name].append(former := current)
+    counts = [shards] if to is None else [shards, to]
+    # For each rule, each partition's owner under N, and then under M if that is given.
+    owners = {
+        name: [[ownership.owner_of(p, count, function) for count in counts] for p in partitions]
+        for name, function in rules.items()
+    }
+    balances = [
+        _balance(name, count, [(each[0], each[index]) for each in rows], is_target=index > 0)
+        for name, rows in owners.items()
+        for index, count in enumerate(counts)
+    ]
     (_print_json if as_json else _print_tables)(partitions, owners, balances)
 
 
+def _balance(rule: str, shards: int, moves: list[tuple[int, int]], is_target: bool) -> _Balance:
+    """How one rule shares the partitions. `moves` has each one's owner now, and under `shards`."""
+    loads = Counter(after for _, after in moves).values()
+    idle = shards - len(loads)
+    return {
+        "rule": rule,
+        "shards": shards,
+        "fewest": 0 if idle else min(loads),
+        "most": max(loads),
+        "even": -(-len(moves) // shards),
+        "idle": idle,
+        "moved": sum(before != after for before, after in moves) if is_target else None,
+    }
+
+
 def _list_partitions(source: SourceOptions, topics: Topics) -> list[Partition]:
-    retry = retry_for(_PATIENCE)
-    with source.discoverer(topics, Shard(0, 1), ownership.modulo, retry=retry) as discoverer:
+    connection = source.build().connection(topics, Shard(0, 1), ownership.modulo, retry=_RETRY)
+    with connection.discoverer as discoverer:
         found = discoverer.discover_changes()
     # A plan that left a topic out would mislead.
     if found.unavailable:
@@ -77,35 +76,24 @@ def _list_partitions(source: SourceOptions, topics: Topics) -> list[Partition]:
     return list(found.added)
 
 
-def _print_json(
-    partitions: list[Partition], owners: dict[str, list[list[int]]], balances: list[Balance]
-) -> None:
-    rows = []
-    for row, partition in enumerate(partitions):
-        entry: dict[str, object] = {"topic": partition.topic, "partition": partition.id}
-        for rule, columns in owners.items():
-            entry[rule] = dict(zip(("owner", "to"), (c[row] for c in columns), strict=False))
-        rows.append(entry)
-    print_json({"partitions": rows, "balance": [asdict(balance) for balance in balances]})
+def _print_json(partitions: list[Partition], owners: _Owners, balances: list[_Balance]) -> None:
+    rows = [
+        {"topic": partition.topic, "partition": partition.id}
+        | {rule: dict(zip(("owner", "to"), its[row], strict=False)) for rule, its in owners.items()}
+        for row, partition in enumerate(partitions)
+    ]
+    print_json({"partitions": rows, "balance": balances})
 
 
-def _print_tables(
-    partitions: list[Partition], owners: dict[str, list[list[int]]], balances: list[Balance]
-) -> None:
-    def cell(columns: list[list[int]], row: int) -> str:
-        first, last = columns[0][row], columns[-1][row]
-        return str(first) if first == last else f"{first}->{last}"
+def _print_tables(partitions: list[Partition], owners: _Owners, balances: list[_Balance]) -> None:
+    def cell(shards: list[int]) -> str:
+        return "->".join(map(str, dict.fromkeys(shards)))
 
+    rows = zip(partitions, *owners.values(), strict=True)
     print_table(
         ["TOPIC", "PARTITION", *map(str.upper, owners)],
-        (
-            [partition.topic, partition.id, *(cell(columns, row) for columns in owners.values())]
-            for row, partition in enumerate(partitions)
-        ),
+        ([partition.topic, partition.id, *map(cell, its)] for partition, *its in rows),
     )
     print_line()
-    names = [name for name, value in asdict(balances[-1]).items() if value is not None]
-    print_table(
-        [name.upper() for name in names],
-        ([getattr(balance, name) for name in names] for balance in balances),
-    )
+    names = [name for name, value in balances[-1].items() if value is not None]
+    print_table([name.upper() for name in names], ([b[name] for name in names] for b in balances))

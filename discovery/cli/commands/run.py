@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 from discovery.cli.launcher.jobs import Job, check_handler_name, divide
 from discovery.cli.launcher.process import STOPPED
 from discovery.cli.launcher.supervisor import Supervisor
-from discovery.cli.worker_options import WorkerOptions, parse_start
+from discovery.cli.options import WorkerOptions, parse_start
 from discovery.model.tuning import require_positive
 from discovery.supervision.restarts import Restarts, check_restartable
 

@@ -37,7 +37,7 @@ def command(
     It reads no record and commits nothing.
     """
     require_positive("--discovery-interval", discovery_interval)
-    discoverer = source.discoverer(topics.build(), share.shard, share.rule)
+    discoverer = source.build().connection(topics.build(), share.shard, share.rule).discoverer
     when_pipe_closes(discoverer.wakeup)
     with stopping_on_signals(discoverer.wakeup), suppress(WakeupError), discoverer:
         before, now = Changes(), discoverer.discover_changes()

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from discovery import ConfigError, Shard
-from discovery.cli.options import SettingsOptions
-from discovery.cli.worker_options import WorkerOptions
+from discovery.cli.options import SettingsOptions, WorkerOptions
 from discovery.model.address import Address
 
 _HAS_PORT = re.compile(r"(\[.*\]|[^:]+):[0-9]+")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import pytest
 
-from discovery import Record, Shard, Source, Topics, Tuning, Worker
+from discovery import End, Record, Shard, Source, Topics, Tuning, Worker
 
 Test = TypeVar("Test", bound=Callable[..., None])
 
@@ -108,3 +108,8 @@ class Harness(ABC):
 
     def _read_to_end(self, worker: Worker[Any]) -> list[Record]:
         return self._read_until(worker, lambda _: worker.stopped)
+
+    def _values_to_end(self, prefix: str, **options: Any) -> list[bytes]:
+        """Open a worker, and read up to the latest records unless `end` says otherwise."""
+        with self._worker(prefix, **{"end": End.latest(), **options}) as worker:
+            return [record.value() or b"" for record in self._read_to_end(worker)]

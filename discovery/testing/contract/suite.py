@@ -76,8 +76,7 @@ class SourceContract(Harness):
     def test_shards_share_the_partitions(self, topic: str) -> None:
         self._fill(topic, [b"0"], [b"1"], [b"2"])
         for index, share in enumerate([[b"0", b"2"], [b"1"]]):
-            with self._worker(topic, shard=Shard(index, 2), end=End.latest()) as worker:
-                assert sorted(_values(self._read_to_end(worker))) == share
+            assert sorted(self._values_to_end(topic, shard=Shard(index, 2))) == share
 
     def test_late_records_partitions_and_topics_are_read_whole(self, topic: str) -> None:
         self._fill(topic, [b"skipped"])
@@ -126,8 +125,7 @@ class SourceContract(Harness):
         assert batch is not None
         for offset, done in ((batch.next_offset, len(batch)), (batch[-1].offset(), len(batch) - 1)):
             start = Start.offsets({batch.partition: offset})
-            with self._worker(topic, start=start, end=End.latest()) as worker:
-                assert _values(self._read_to_end(worker)) == values[done:]
+            assert self._values_to_end(topic, start=start) == values[done:]
 
     def test_an_offset_past_the_end_is_an_error(self, topic: str) -> None:
         self._fill(topic, [b"one"])
@@ -176,8 +174,7 @@ class SourceContract(Harness):
         self.delete_topic(topic)
         self._fill(topic, _made("new", 20))
         start = Start.offsets({status.partition: status.position})
-        with self._worker(topic, group=topic, start=start, end=End.latest()) as worker:
-            assert _values(self._read_to_end(worker)) == _made("new", 20)
+        assert self._values_to_end(topic, group=topic, start=start) == _made("new", 20)
 
     @needs(Capability.COMMITS)
     def test_a_group_resumes_after_what_it_finished(self, topic: str) -> None:
@@ -186,10 +183,8 @@ class SourceContract(Harness):
             self._read(worker, 3)
             self.append(topic, 0, [b"unfinished"])
             assert worker.poll(self.patience)
-        with self._worker(topic, group=topic, end=End.latest()) as worker:
-            assert _values(self._read_to_end(worker)) == [b"unfinished"]
-        with self._worker(topic, group=f"{topic}-other", end=End.latest()) as worker:
-            assert len(self._read_to_end(worker)) == 4
+        assert self._values_to_end(topic, group=topic) == [b"unfinished"]
+        assert len(self._values_to_end(topic, group=f"{topic}-other")) == 4
 
     @needs(Capability.COMMITS)
     def test_latest_applies_only_to_the_groups_first_start(self, topic: str) -> None:
@@ -243,7 +238,5 @@ class SourceContract(Harness):
         moment = datetime.now(UTC)
         time.sleep(0.01)
         self.append(topic, 0, [b"after"])
-        with self._worker(topic, start=Start.timestamp(moment), end=End.latest()) as worker:
-            assert _values(self._read_to_end(worker)) == [b"after"]
-        with self._worker(topic, end=End.timestamp(moment)) as worker:
-            assert _values(self._read_to_end(worker)) == [b"before"]
+        assert self._values_to_end(topic, start=Start.timestamp(moment)) == [b"after"]
+        assert self._values_to_end(topic, end=End.timestamp(moment)) == [b"before"]

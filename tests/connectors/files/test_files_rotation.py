@@ -437,14 +437,15 @@ def test_lines_that_were_fetched_long_ago_and_never_finished_come_from_their_arc
     monkeypatch.setattr(partition_log, "_LINGER", 0)
     log.write_bytes(lines(b"a"))
     with worker_on(log) as worker:
+        assert worker.poll(30)
         wait_until(lambda: worker.status().partitions[0].committed == 0)
         rotate(log, lines(b"b"))
-        wait_until(lambda: worker.status().channel.size == 2)
+        wait_until(lambda: worker.status().channel.size == 1)
         rounds_pass(worker)
         compress(numbered(log, 1))
         append(log, lines(b"c"))
         rotate(log, lines(b"d"))
-        wait_until(lambda: worker.status().channel.size == 4)
+        wait_until(lambda: worker.status().channel.size == 3)
     assert read_all(log) == [b"a", b"b", b"c", b"d"]
 
 
