@@ -19,7 +19,7 @@ class QueueState(Enum):
     DRAINING = auto()
     """Its records are gone from the source, so those that are buffered are still handed out."""
     DISCARDED = auto()
-    """The offset was reset, so nothing more is handed out."""
+    """Nothing more is handed out, as after a reset."""
     REVOKED = auto()
     """Nothing more is handed out, and another worker reads on from the committed offset."""
 

@@ -83,6 +83,7 @@ class StallWatchdog(Generic[R]):
             unsaved = self._connection.store is not None and position != owned.saved
             waited = durations.of((owned, owned.saved), now) if unsaved else 0
             is_waiting = not queue.is_paused and (_has_records(queue) or partition in earlier)
+            is_waiting |= queue.is_discarded  # Another worker waits for its release.
             still = durations.of((queue, position), now) if is_waiting else 0
             if waited >= self._commit_patience:
                 yield self._of_commits(partition, now), True

@@ -123,6 +123,27 @@ class TestRelease:
         reader.read(20)
         assert (reader.held, len(reader.saw(TopicDeleted))) == (set(), 1)
 
+    def test_outputs_are_written_if_the_topic_is_deleted_meanwhile(self, cluster, pair):
+        old, _ = pair
+        batch = old.take()
+        batch.send("out", "0")
+        move_a0(pair)
+        cluster.recreate_topic("a", 2)
+        old.read(2)
+        batch.ack()
+        old.commit()
+        assert len(cluster.records("out")) == 1
+
+    def test_one_that_the_store_refuses_is_a_stall(self, cluster, worker):
+        faults = Faults()
+        reader = worker(source=FaultySource(cluster, faults), shard=Shard(1, 2))
+        faults.refused = {A1}
+        reader.read()
+        reader.pin({A1: 0})
+        reader.read(28)
+        (stall,) = reader.engine.status("running").stalls
+        assert (stall.partition, stall.cause) == (A1, "commit")
+
     def test_it_needs_no_group(self, worker):
         reader = worker(group=None, shard=Shard(0, 2))
         reader.take().ack()

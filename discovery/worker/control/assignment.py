@@ -92,6 +92,8 @@ class Assignment(Generic[R]):
             del self._by_state[owned.state][owned]
             if owned.state in CLAIMED:
                 queues.append(owned.queue)
+                if owned.queue.state is QueueState.REVOKED:  # No other worker will read it now.
+                    owned.queue.state = QueueState.DISCARDED
         self._close(queues, QueueState.DRAINING)
         return queues
 
