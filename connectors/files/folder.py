@@ -23,8 +23,7 @@ from discovery import (
     TransientError,
     Unavailable,
 )
-from discovery.ownership import Rule, owner_of
-from discovery.source import Connection, Fetched, OutOfRange, Reader
+from discovery.source import Connection, Fetched, OutOfRange, Reader, Rule
 
 log = logging.getLogger("discovery")
 
@@ -60,7 +59,7 @@ class Folder(PollingSource[Line]):
         self, topics: Topics, shard: Shard, rule: Rule, **options: Any
     ) -> Connection[Line]:
         connection = super().connection(topics, shard, rule, **options)
-        self._owns = lambda partition: owner_of(partition, shard.count, rule) == shard.index
+        self._owns = connection.discoverer.owns
         return replace(connection, reader=_Reader(connection.reader, self))
 
     def get_all_topics(self) -> list[str]:

@@ -11,9 +11,7 @@ from connectors.files.directory import Directory
 from connectors.files.folder import Folder
 from connectors.files.logfile import Line
 from discovery import ConfigError, Shard, Topics
-from discovery.model.tuning import require_positive
-from discovery.ownership import Rule
-from discovery.source import Connection, Source
+from discovery.source import Connection, Rule, Source, require_positive
 
 _ARGUMENTS = {
     "path": "path",

@@ -13,9 +13,7 @@ from connectors.files.logfile import Mark
 from connectors.files.partition_log import PartitionLog
 from connectors.files.segment import Segment
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
-from discovery.model.bounds import checked_offset
-from discovery.runtime.file_locks import holding
-from discovery.source import OffsetStore
+from discovery.source import OffsetStore, checked_offset, holding
 
 _LOCK_TIMEOUT = 2
 _VERSION = 1

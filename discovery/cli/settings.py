@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from discovery import ConfigError
+from discovery.model.redaction import is_secret
 
 _MOST_CHARACTERS = 2**20
 _KEY = re.compile(r"[\w.-]+")
-_SECRET = re.compile(r"password|secret|passphrase|jaas")
 
 
 def from_pairs(pairs: list[str]) -> dict[str, str]:
@@ -65,7 +65,7 @@ def _doubt(key: str, value: str, source: str) -> str | None:
     """What the format would take literally, though it was hardly meant so."""
     if not _KEY.fullmatch(key) or not re.search("[=:]", source):
         return "this is not key=value"
-    if _SECRET.search(key):
+    if is_secret(key):
         return None
     if re.search(r"\s#", value):
         return "put the comment on a line of its own, or give this value with -X"

@@ -75,12 +75,10 @@ class Claim:
         """Whether it was made for this very topic, on this cluster."""
         return not (partition.is_other_than(self.topic_id) or self.is_mirrored_to(cluster_id))
 
-    def is_overdue(self, silent_for: float) -> bool:
-        return not self.owner or silent_for >= _MISSED_HEARTBEATS * self.owner.heartbeat
-
     def is_live(self, silent_for: float) -> bool:
         """Whether its owner counts as running, after so many seconds without a new claim."""
-        return not (self.released or self.is_overdue(silent_for))
+        owner = None if self.released else self.owner
+        return owner is not None and silent_for < _MISSED_HEARTBEATS * owner.heartbeat
 
     def is_live_at(self, now: float) -> bool:
         """The same at the epoch time `now`, allowing for clocks that differ a little."""

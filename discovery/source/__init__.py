@@ -5,6 +5,7 @@ import nothing from any other module, since those may change in any release.
 """
 
 from discovery.discoverer import PartitionDiscoverer
+from discovery.model.bounds import checked_offset
 from discovery.model.claim import Commit
 from discovery.model.partition import (
     LeaderEpoch,
@@ -18,7 +19,9 @@ from discovery.model.record import Output, R, header_pairs
 from discovery.model.redaction import redact
 from discovery.model.shard import Shard
 from discovery.model.topics import Topics
+from discovery.model.tuning import require_positive
 from discovery.ownership import Rule
+from discovery.runtime.file_locks import holding
 from discovery.runtime.waiting import Wakeup, in_background
 from discovery.source.contracts import (
     Connection,
@@ -50,9 +53,12 @@ __all__ = [
     "Topics",
     "Unavailable",
     "Wakeup",
+    "checked_offset",
     "header_pairs",
+    "holding",
     "in_background",
     "list_some",
     "name_some",
     "redact",
+    "require_positive",
 ]

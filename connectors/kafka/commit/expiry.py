@@ -47,7 +47,7 @@ def keep_offsets(settings: Settings, group: str, read_all: ReadAll) -> None:
         return
     topic = min(commits).topic
     claims = filter(None, (commit.claim for commit in commits.values()))
-    if any(not (claim.released or claim.is_overdue(now - claim.time)) for claim in claims):
+    if any(claim.is_live_at(now) for claim in claims):
         outcome = "This worker leaves that as it is, since others may be running"
     elif not (failure := _try_join(settings, group, "consumer", topic, read_all)):
         log.info("the offsets of group %r now expire by their own age", group)

@@ -9,7 +9,7 @@ from discovery import ownership
 from discovery.group.members import live_owners
 from discovery.hints import peer_groups
 from discovery.hints.options import Hints
-from discovery.hints.peer import MOST_AT_ONCE, parse_peers, peers_of, peers_of, peers_of
+from discovery.hints.peer import MOST_AT_ONCE, parse_peers, peers_of
 from discovery.hints.pending import PendingHints
 from discovery.hints.receiver import Receiver
 from discovery.hints.sender import Sender
@@ -117,7 +117,9 @@ class HintExchange(Generic[R]):
         config = self._config
         offset = int(config.topics.fingerprint, 16) / 2**32  # Keeps unrelated fleets out of step.
         phase = offset + peer_groups.phase_of(config.shard)
-        return peer_groups.until_turn(phase, config.discovery_interval, rest, self._context.wall_clock())
+        return peer_groups.until_turn(
+            phase, config.discovery_interval, rest, self._context.wall_clock()
+        )
 
     async def _find_peers(self) -> float:
         """Read one claim of each peer, and again soon while any has yet to start."""
