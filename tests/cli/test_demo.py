@@ -2,6 +2,8 @@ import re
 import signal
 import sys
 
+import pytest
+
 from tests.cli.running import run, started
 from tests.cli.terminal import on_terminal, without_styles
 from tests.support import wait_until
@@ -13,6 +15,7 @@ def topics(kafka):
     return {name for name in kafka.admin.list_topics(timeout=30).topics if name[0] != "_"}
 
 
+@pytest.mark.slow
 def test_needs_no_broker_and_fits_a_terminal():
     code, shown, _ = on_terminal("demo")
     plain = without_styles(shown)

@@ -99,6 +99,7 @@ def test_sqlite_offsets_is_exact_under_kills_with_late_and_recreated_topics(brok
     assert Counter(rows()) == expected
 
 
+@pytest.mark.slow
 def test_the_examples_that_are_tests_pass(tmp_path):
     files = [EXAMPLES / "testing_handlers.py", EXAMPLES / "custom_source_contract.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider"]

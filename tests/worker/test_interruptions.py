@@ -26,6 +26,7 @@ def settle_everything(engine, receipts, rolled_back):
             engine.channel.set_paused(["a"], False)
 
 
+@pytest.mark.slow
 def test_before_any_instruction():
     for nth in count():
         cluster = MemoryCluster()

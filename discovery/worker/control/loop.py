@@ -8,7 +8,7 @@ from typing import Generic
 
 from discovery.hints.options import Hints
 from discovery.model.claim import Owner
-from discovery.model.errors import TransientError
+from discovery.model.errors import SourceError, TransientError
 from discovery.model.events import Disconnected, Reconnected
 from discovery.model.record import R
 from discovery.runtime.scheduler import Backoff, Steps
@@ -94,7 +94,10 @@ class ControlLoop(Generic[R]):
 
     async def _connect(self) -> None:
         context = self.context
-        await context.lookups.call(context.connection.discoverer.open)
+        try:
+            await context.lookups.call(context.connection.discoverer.open)
+        except TransientError as error:  # Most often a wrong setting, so it is not tried again.
+            raise SourceError(f"cannot open the worker: {error}") from None
         if store := context.connection.store:
             store.open()
         elif context.config.start.function is None:

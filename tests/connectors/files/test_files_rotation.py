@@ -233,9 +233,10 @@ def test_a_bounded_read_ends_where_it_would_have_without_the_rotation(log):
 KILLED = """
 import os, sys
 from connectors.files import FileSource
-from discovery import Shard, Topics, Worker
+from discovery import Shard, Topics, Tuning, Worker
 
-with Worker(FileSource(sys.argv[1], "g"), Topics.named("t"), Shard(0, 1)) as worker:
+source, singly = FileSource(sys.argv[1], "g"), Tuning(batch_size=1)
+with Worker(source, Topics.named("t"), Shard(0, 1), tuning=singly) as worker:
     worker.poll(30).ack()
     print(flush=True)
     while (batch := worker.poll(30))[-1].value() != b"new":

@@ -3,6 +3,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
 from confluent_kafka import Message
 from confluent_kafka.serialization import IntegerDeserializer, MessageField, SerializationContext
 
@@ -71,6 +72,7 @@ async def main() -> None:
 """
 
 
+@pytest.mark.slow
 def test_mypy_sees_the_message_type_through_the_worker(tmp_path):
     (program := tmp_path / "typed.py").write_text(TYPED)
     # --strict also fails if the ignored error does not occur.
