@@ -20,6 +20,7 @@ from discovery import (
     Tuning,
     ownership,
 )
+from discovery.channel import QueueState
 from discovery.testing import MemoryCluster
 from discovery.worker.control.states import ACTIVE
 from discovery.worker.delivery.retry_policy import Abandoned, RetryPolicy
@@ -28,6 +29,7 @@ from tests.worker.stepping import Stepped
 from tests.worker.stores import Faults, FaultySource
 
 TUNING = Tuning(batch_size=2, channel_records=12)
+OPEN, REVOKED = QueueState.OPEN, QueueState.REVOKED
 MODES = ["plain", "transactional", "own offsets"]
 topics, numbers = st.sampled_from("ab"), st.integers(0, 11)
 partitions = st.builds(Partition, topics, st.integers(0, 2))
@@ -297,7 +299,7 @@ class Fleet(RuleBasedStateMachine):
         for batch in self.acknowledged[worker]:
             queue, partition = batch.queue, batch.partition
             # Until the worker knows that a topic is gone, it expects the gap to be read again.
-            may_be_read_again = self.log_of(partition) or queue.is_open
+            may_be_read_again = self.log_of(partition) or queue.state in (OPEN, REVOKED)
             is_behind_a_gap = batch.first_offset >= queue.position and may_be_read_again
             if not (is_behind_a_gap and self.mode == "transactional"):
                 assert set(map(identity, batch)) <= results.keys()
@@ -349,7 +351,10 @@ class Fleet(RuleBasedStateMachine):
         assert not policy.errors
         if worker.engine.channel.status().take_successes > before:
             self.finished.update(map(identity, batch))
-            self.acknowledged[worker].append(batch)
+            # After `PartitionsRevoked`, a batch's results are up to the next owner.
+            owned = worker.engine.assignment.claimed(batch.partition)
+            if batch.queue.state is not REVOKED or (owned and owned.queue is batch.queue):
+                self.acknowledged[worker].append(batch)
 
     def calm_down(self):
         for _ in range(12):
