@@ -19,10 +19,11 @@ class OffsetRange(Generic[R]):
     Whoever sets `rest` has taken the records before that rest.
     """
 
-    __slots__ = ("chunk", "rest", "start", "stop")
+    __slots__ = ("chunk", "follows", "rest", "start", "stop")
 
     def __init__(self, start: int, stop: int, chunk: Chunk[R] | None = None) -> None:
-        self.start = start
+        self.start = self.follows = start
+        """`follows` is where the batch before it ended. No record lies between the two."""
         self.stop = stop
         self.chunk = chunk
         """A rolled-back batch's records, until the fetch thread needs their room."""
@@ -47,7 +48,7 @@ class PendingOutputs(Generic[R]):
     """The number of the batch's records, and the bytes of its outputs."""
 
 
-Outcome = Literal["acknowledged"] | PendingOutputs[R] | OffsetRange[R]
+Outcome = Literal["done"] | PendingOutputs[R] | OffsetRange[R]
 
 
 class BufferedBatch(Batch[R]):
@@ -57,35 +58,35 @@ class BufferedBatch(Batch[R]):
     done again by the next call or by the fetch thread if Ctrl-C cuts it short.
     """
 
-    __slots__ = ("_claim", "bytes", "outcome", "queue")
+    __slots__ = ("_follows", "_reservation", "bytes", "outcome", "queue")
 
     def __init__(
         self, queue: "PartitionQueue[R]", offsets: OffsetRange[R], chunk: Chunk[R]
     ) -> None:
         super().__init__(queue.partition, chunk.records, chunk.next_offset)
         self.queue = queue
-        self.bytes = chunk.bytes
+        self.bytes, self._follows = chunk.bytes, offsets.follows
         self.outcome: SetOnce[Outcome[R]] = SetOnce()
-        self._claim: tuple[OffsetRange[R], OffsetRange[R]] | None = (
+        self._reservation: tuple[OffsetRange[R], OffsetRange[R]] | None = (
             offsets,
             OffsetRange(chunk.next_offset, offsets.stop),
         )
 
-    def claim(self) -> bool:
+    def reserve(self) -> bool:
         """Take its offsets, unless another batch has. Calling this again gives the same answer."""
-        if claim := self._claim:
-            offsets, rest = claim
+        if reservation := self._reservation:
+            offsets, rest = reservation
             self.queue.offsets.add(self)  # First, so that its offsets are never untracked.
             if not offsets.rest.set(rest):
                 return False
-            self._claim = None  # Or a batch that is kept would keep every later range alive.
+            self._reservation = None  # Or a batch that is kept would keep every later range alive.
         return True
 
     def ack(self) -> None:
         queue, channel = self.queue, self.queue.channel
         channel.fork_guard.check()
         if self.outcome.get() is None:
-            outcome: Outcome[R] = "acknowledged"
+            outcome: Outcome[R] = "done"
             if outputs := self.outputs:
                 size = Size(len(self._records), sum([output.size for output in outputs]))
                 outcome = PendingOutputs(queue, self.first_offset, self.next_offset, outputs, size)
@@ -99,12 +100,14 @@ class BufferedBatch(Batch[R]):
     def rollback(self) -> None:
         queue, channel = self.queue, self.queue.channel
         channel.fork_guard.check()
-        if not self.claim():
-            self.outcome.set("acknowledged")  # It was never handed out, so nothing comes again.
+        if not self.reserve():
+            self.outcome.set("done")  # Another batch has its offsets, so nothing comes again.
         elif self.outcome.get() is None:
             queue.offsets.expect_rollback(self)
             chunk = Chunk(self._records, self.next_offset, self.bytes)
-            if self.outcome.set(OffsetRange(self.first_offset, self.next_offset, chunk)):
+            offsets = OffsetRange(self.first_offset, self.next_offset, chunk)
+            offsets.follows = self._follows
+            if self.outcome.set(offsets):
                 channel.counters.rollbacks.add(1)
                 self.outputs = []
         queue.offsets.forget_if_done(self)

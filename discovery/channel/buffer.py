@@ -60,8 +60,8 @@ class Chunk(NamedTuple, Generic[R]):
 class Buffer(NamedTuple, Generic[R]):
     """Every record that the log has from offset `start` up to `end`.
 
-    It is only a cache of the log: which records are handed out next does not depend on it. So the
-    fetch thread can drop records while another thread reads an older buffer, and nothing is lost.
+    It is a cache of the log: which offsets are handed out next does not depend on it. So the fetch
+    thread can drop records, to fetch them again, while another thread reads an older buffer.
     """
 
     start: int
@@ -83,6 +83,15 @@ class Buffer(NamedTuple, Generic[R]):
                 chunks, chunk = chunks[:-1], chunks[-1].joined(chunk)
             chunks += (chunk,)
         return Buffer(self.start, next_offset, chunks, self.fetches + 1)
+
+    def starting_at(self, start: int) -> "Buffer[R]":
+        """Without the earlier records. It is empty if it does not reach back, or on, to `start`."""
+        if not self.start <= start <= self.end:
+            return Buffer(start, start, (), self.fetches)
+        return self if start == self.start else self.between(start, self.end)
+
+    def emptied(self) -> "Buffer[R]":
+        return Buffer(self.start, self.skip_gap(self.start), (), self.fetches)
 
     def between(self, start: int, end: int) -> "Buffer[R]":
         """Without the records outside these offsets, which must lie within its own."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Generic
 
 from discovery.channel.batch import BufferedBatch, Outcome, PendingOutputs
-from discovery.channel.buffer import Size, total
+from discovery.channel.buffer import NO_END, Size, total
 from discovery.channel.events import EventQueue
 from discovery.channel.pauses import Pauses
-from discovery.channel.queue import PartitionQueue
+from discovery.channel.queue import PartitionQueue, buffered_from
 from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.model.status import ChannelStatus
@@ -57,6 +58,10 @@ class Channel(Generic[R]):
         """The queues with a new buffer, for the control thread to check."""
         self.occupied: dict[PartitionQueue[R], Size] = {}
         """The queues that hold records, with the room that each takes up. The fetch thread's."""
+        self.unpaused: dict[PartitionQueue[R], None] = {}
+        """Those of them that the application has not paused. The fetch thread's."""
+        self.missing_topics: frozenset[str] = frozenset()
+        """The topics that are expected and not listed. The control thread's."""
         self.turned_away = 0
         """How many fetched records wait for room. The fetch thread's."""
         self.has_idle_handler = False
@@ -79,15 +84,15 @@ class Channel(Generic[R]):
         has_met_busy = False
         for is_new_round in (False, True):
             if is_new_round:
-                self._turns = iter([*self.occupied.copy()])
+                self._turns = iter([*self.unpaused.copy()])
             for queue in self._turns:
                 if queue.is_paused:
                     continue
                 offsets = queue.offsets
-                unread, in_hand = offsets.snapshot() if exclusive else (offsets.unread(), ())
+                due, in_hand = offsets.snapshot() if exclusive else (offsets.due(), ())
                 if in_hand or queue.partition.topic == except_topic:
                     has_met_busy = True
-                elif batch := queue.take(receipts, unread, self.batch_limit):
+                elif batch := queue.take(receipts, due[0], self.batch_limit):
                     self.has_idle_handler = False
                     self.counters.take_attempts.add(len(batch))
                     return batch
@@ -132,10 +137,12 @@ class Channel(Generic[R]):
         """Whether nothing can be fetched until the application settles a batch that it holds."""
         if not (count := self.turned_away):
             return False
-        sizes = [size for queue in self.occupied.copy() for size in sizes_in(queue)[1]]
-        if sizes and self.holds_outputs_back:
-            held_back = (each for each in self.pending_outputs() if each.queue.has_batch_in_hand)
-            sizes += [each.size for each in held_back if each.next_offset > each.queue.position]
+        in_hand = {queue: sizes for queue in self.occupied.copy() if (sizes := sizes_in(queue)[1])}
+        sizes = list(chain.from_iterable(in_hand.values()))
+        if self.holds_outputs_back:
+            held_at = {queue: queue.position for queue in in_hand}
+            pending = self.pending_outputs()
+            sizes += [o.size for o in pending if o.next_offset > held_at.get(o.queue, NO_END)]
         return not self.has_room(total(sizes), count)
 
     def status(self) -> ChannelStatus:
@@ -160,8 +167,8 @@ class Channel(Generic[R]):
 
 def sizes_in(queue: PartitionQueue[R]) -> tuple[Size, list[Size]]:
     """Of the records that wait in `queue`, and of each batch in hand."""
-    buffer, (unread, in_hand) = queue.buffer, queue.offsets.snapshot()
-    start = min(offsets.start for offsets in unread if not offsets.chunk)
-    chunks = [*buffer.between(start, buffer.end).chunks, *filter(None, (o.chunk for o in unread))]
+    buffer, (due, in_hand) = queue.buffer, queue.offsets.snapshot()
+    buffer = buffer.starting_at(buffered_from(due))
+    chunks = [*buffer.chunks, *filter(None, (offsets.chunk for offsets in due))]
     waiting = total(() if queue.is_discarded else (chunk.size for chunk in chunks))
     return waiting, [Size(len(batch), batch.bytes) for batch in in_hand]

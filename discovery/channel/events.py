@@ -24,6 +24,17 @@ class QueuedEvent:
     opens: Sequence[PartitionQueue[Any]] = ()
     is_delivered: bool = False
     _deliverer: dict[int, int] = field(default_factory=dict)  # For threads that poll side by side.
+    _waits_for: int = 0
+
+    def is_early(self, *, after_finished: bool) -> bool:
+        """It looks on from the queue that it last waited for, since there may be thousands."""
+        count, start = len(self.after), self._waits_for
+        for index in range(start, start + count):
+            queue = self.after[index % count]
+            if not queue.is_drained if after_finished else queue.has_records_ready:
+                self._waits_for = index % count
+                return True
+        return False
 
 
 class EventQueue:
@@ -56,24 +67,24 @@ class EventQueue:
         """
         held_up, thread = set[str | None](), get_ident()
         for event in self.queued.copy():
-            if event.topic is not None and event.topic in held_up:
-                continue
-            is_early = any(
-                not queue.is_drained if after_finished else queue.has_records_ready
-                for queue in event.after
-            )
-            if is_early or event._deliverer.setdefault(0, thread) != thread:
-                held_up.add(event.topic)
-                continue
+            is_behind = event.topic is not None and event.topic in held_up
             try:
+                if (
+                    is_behind
+                    or event.is_early(after_finished=after_finished)
+                    or event._deliverer.setdefault(0, thread) != thread
+                ):
+                    held_up.add(event.topic)
+                    continue
                 goes_on = receive(event.message)
+                for queue in event.opens:
+                    queue.is_gated = False
+                    queue.channel.note_change(queue)
+                event.is_delivered = True
+                self.queued.pop(event, None)
             except BaseException:
-                event._deliverer.clear()
+                if event._deliverer.get(0) == thread:
+                    event._deliverer.clear()
                 raise
-            for queue in event.opens:
-                queue.gated_at = None
-                queue.channel.note_change(queue)
-            event.is_delivered = True
-            self.queued.pop(event, None)
             if not goes_on:
                 return

@@ -20,10 +20,6 @@ class OffsetTracker(Generic[R]):
         self._unfinished: dict[BufferedBatch[R], None] = {}
         self._rolled_back: dict[BufferedBatch[R], None] = {}
 
-    @property
-    def has_rollbacks(self) -> bool:
-        return bool(self._rolled_back)
-
     def add(self, batch: BufferedBatch[R]) -> None:
         self._unfinished[batch] = None
 
@@ -35,22 +31,22 @@ class OffsetTracker(Generic[R]):
             self._rolled_back.pop(batch, None)
             self._unfinished.pop(batch, None)
 
-    def unread(self) -> list[OffsetRange[R]]:
+    def due(self) -> list[OffsetRange[R]]:
         """What is yet to be handed out, in order. The last is the rest of the log."""
-        return self._unread()[0]
+        return self._due()[0]
 
     def snapshot(self) -> tuple[list[OffsetRange[R]], list[BufferedBatch[R]]]:
-        """`unread`, and the batches in hand. Every unfinished offset is in one of the two."""
-        unread, rolled_back = self._unread()
+        """`due`, and the batches in hand. Every unfinished offset is in one of the two."""
+        due, rolled_back = self._due()
         in_hand = []
         for batch in self._unfinished.copy():
             if not isinstance(batch.outcome.get(), OffsetRange | None):
                 self.forget_if_done(batch)
             elif batch not in rolled_back:
                 in_hand.append(batch)
-        return unread, in_hand
+        return due, in_hand
 
-    def _unread(self) -> tuple[list[OffsetRange[R]], dict[BufferedBatch[R], OffsetRange[R]]]:
+    def _due(self) -> tuple[list[OffsetRange[R]], dict[BufferedBatch[R], OffsetRange[R]]]:
         self._rest_of_log = rest_of_log = self._rest_of_log.remaining()
         if not self._rolled_back:
             return [rest_of_log], {}

@@ -8,10 +8,10 @@ from discovery.model.partition import Partition
 
 
 class PauseReason(Enum):
-    """Any of them stops fetching, and none drops what is buffered."""
+    """Any of them stops fetching. What is buffered is kept until its room is needed."""
 
     APPLICATION = auto()
-    """`Worker.pause` was called. This reason also stops batches from being handed out."""
+    """The fetch thread's copy of `Pauses`, which also stops batches from being handed out."""
     BACKPRESSURE = auto()
     """Its backlog kept other partitions out of the channel. The fetch thread decides this."""
     UNKNOWN_TOPIC_ID = auto()
@@ -46,5 +46,12 @@ class Pauses:
             else:
                 self._paused.pop((partition.topic, partition.id), None)
 
-    def snapshot(self) -> dict[tuple[str, int | None], bool]:
-        return self._paused.copy()
+    def copy(self) -> "Pauses":
+        copy = Pauses()
+        copy._paused = self._paused.copy()
+        return copy
+
+    def topics_changed_from(self, earlier: "Pauses") -> Collection[str]:
+        if self._paused == earlier._paused:
+            return ()
+        return {topic for (topic, _), _ in self._paused.items() ^ earlier._paused.items()}

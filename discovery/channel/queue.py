@@ -1,5 +1,6 @@
 """One partition's queue in the channel."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Generic
 
@@ -28,7 +29,8 @@ class PartitionQueue(Generic[R]):
     """One unbroken stretch of reading a partition. Any thread may read it.
 
     A recreation or a seek closes the queue and opens another, so that a late acknowledgement
-    cannot move the new position. Each field has one thread that writes it, as listed below.
+    cannot move the new position. Once it is open, each field is written by the thread listed below.
+    Closing hands `approved` over to the fetch thread.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class PartitionQueue(Generic[R]):
 
         # The fetch thread's:
         self.buffer = Buffer[R](offset, offset)
+        self.fetched_to = offset
+        """The furthest that the buffer has ever reached."""
         self.epoch: LeaderEpoch | None = None
         """Of the last record fetched."""
         self.is_out_of_range = False
@@ -56,37 +60,39 @@ class PartitionQueue(Generic[R]):
         """The topic had the same id after so many of the buffer's fetches."""
         self.log_end: LogEnd | None = None
         """When last looked up."""
-        self.previous: PartitionQueue[R] | None = None
-        """The queue before a gap in the log, whose unfinished batches hold the position back."""
+        self.earlier: Sequence[PartitionQueue[R]] = ()
+        """The queues before gaps in the log, whose unfinished batches hold the position back."""
 
         # The application's:
         self.offsets = OffsetTracker[R](offset)
-        self.gated_at: int | None = offset
-        """The position to report until the application has had the event that opens this queue."""
+        self.is_gated = True
+        """It is not fetched until the application has had the event that opens it."""
         self.retried_for: str | None = None
         """The class of the error for which a handler is being retried."""
 
     def take(
-        self, receipts: list[BufferedBatch[R]], unread: list[OffsetRange[R]], limit: Size
+        self, receipts: list[BufferedBatch[R]], offsets: OffsetRange[R], limit: Size
     ) -> BufferedBatch[R] | None:
-        """Hand out the first records of `unread`, which the caller has from `offsets`."""
-        if self.previous and self.previous.has_records_ready:
+        """Hand out the first records of `offsets`, which is the first range that is due."""
+        if self.earlier and any(queue.has_records_ready for queue in self.earlier):
             return None
-        if not (found := self._first_ready(self.approved or self.buffer, unread, limit)):
+        if not (chunk := self._read(self.approved or self.buffer, offsets, limit)):
             return None
-        receipts.append(batch := BufferedBatch(self, *found))
+        receipts.append(batch := BufferedBatch(self, offsets, chunk))
         # Checked again, or the control thread might release a partition that has a batch in hand.
-        if batch.claim() and not self.is_discarded:
+        if batch.reserve() and not self.is_discarded:
             self.channel.note_change(self)
             return batch
         batch.rollback()
         receipts.pop()
         return None
 
-    def close(self, state: QueueState) -> None:
+    def close(self, state: QueueState, *, keep_buffer: bool = True) -> None:
         """Accept no more records. For the control thread."""
+        if self.is_open:
+            buffer = (self.approved or self.buffer).starting_at(buffered_from(self.offsets.due()))
+            self.approved = buffer if keep_buffer else buffer.emptied()
         if not self.is_discarded:
-            self.approved = self.approved or self.buffer
             self.state = state
             self.channel.note_change(self)
 
@@ -103,12 +109,10 @@ class PartitionQueue(Generic[R]):
     @property
     def position(self) -> int:
         """The first offset not finished: everything before it may be committed."""
-        if (gated_at := self.gated_at) is not None:
-            return gated_at
-        if self.previous and not self.previous.is_drained:
-            return self.previous.position
-        buffer, (unread, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
-        return min([buffer.skip_gap(unread[0].start), *(batch.first_offset for batch in in_hand)])
+        for queue in self.earlier:
+            if not queue.is_drained or (self.is_gated and queue is self.earlier[-1]):
+                return queue._own_position()
+        return self._own_position()
 
     @property
     def is_open(self) -> bool:
@@ -138,13 +142,13 @@ class PartitionQueue(Generic[R]):
 
     @property
     def is_handed_out_to_end(self) -> bool:
-        buffer, unread = self.approved or self.buffer, self.offsets.unread()
-        return len(unread) == 1 and buffer.skip_gap(unread[0].start) >= (self.end or 0)
+        buffer, due = self.approved or self.buffer, self.offsets.due()
+        return len(due) == 1 and buffer.skip_gap(due[0].start) >= (self.end or 0)
 
     @property
     def wants_records(self) -> bool:
-        is_waiting = self.gated_at is not None or self.paused_for or self.is_paused
-        return self.is_open and not (is_waiting or self.is_out_of_range or self.is_fetched_to_end)
+        is_waiting = self.is_gated or self.paused_for or self.is_out_of_range
+        return self.is_open and not (is_waiting or self.is_fetched_to_end)
 
     @property
     def has_batch_in_hand(self) -> bool:
@@ -152,23 +156,19 @@ class PartitionQueue(Generic[R]):
 
     @property
     def has_records_ready(self) -> bool:
-        """Whether it has any to hand out, here or from before a gap, were it not paused."""
-        if self._first_ready(self.approved or self.buffer, self.offsets.unread(), ONE_RECORD):
-            return True
-        return bool(self.previous and self.previous.has_records_ready)
+        """Whether it has any to hand out, were it not paused."""
+        return bool(self._read(self.approved or self.buffer, self.offsets.due()[0], ONE_RECORD))
 
     @property
     def is_drained(self) -> bool:
         """Whether it has nothing to hand out, and no batch in hand."""
-        buffer, (unread, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
-        if in_hand or self._first_ready(buffer, unread, ONE_RECORD):
-            return False
-        return not self.previous or self.previous.is_drained
+        buffer, (due, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
+        return not (in_hand or self._read(buffer, due[0], ONE_RECORD))
 
     @property
     def unfetched(self) -> range:
         """The offsets that the source is known to have beyond the buffer."""
-        end = self.end or (self.log_end.readable if self.log_end else 0)
+        end = self.end or max(self.fetched_to, self.log_end.readable if self.log_end else 0)
         return range((self.approved or self.buffer).end, end)
 
     @property
@@ -177,13 +177,16 @@ class PartitionQueue(Generic[R]):
             return self.end
         return max(self.log_end.written, self.buffer.end)
 
-    def _first_ready(
-        self, buffer: Buffer[R], unread: list[OffsetRange[R]], limit: Size
-    ) -> tuple[OffsetRange[R], Chunk[R]] | None:
+    def _own_position(self) -> int:
+        buffer, (due, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
+        return min([buffer.skip_gap(due[0].start), *(batch.first_offset for batch in in_hand)])
+
+    def _read(self, buffer: Buffer[R], offsets: OffsetRange[R], limit: Size) -> Chunk[R] | None:
         if self.is_discarded:
             return None
-        # An open queue waits for dropped records to be fetched again. A closed one cannot.
-        for offsets in unread[:1] if self.is_open else unread:
-            if chunk := offsets.chunk or buffer.read(offsets.start, offsets.stop, limit):
-                return offsets, chunk
-        return None
+        return offsets.chunk or buffer.read(offsets.start, offsets.stop, limit)
+
+
+def buffered_from(due: list[OffsetRange[R]]) -> int:
+    """The first offset that is due and must come from the buffer."""
+    return next(offsets.start for offsets in due if not offsets.chunk)

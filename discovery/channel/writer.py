@@ -1,14 +1,15 @@
 """The fetch thread's side of the channel: filling it, freeing it, and backpressure."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from operator import sub
 from typing import Generic
 
 from discovery.channel.batch import OffsetRange
-from discovery.channel.buffer import NO_END, NOTHING, Buffer, Size, total
+from discovery.channel.buffer import NO_END, NOTHING, ONE_RECORD, Buffer, Size, total
 from discovery.channel.channel import Channel
 from discovery.channel.pauses import PauseReason
-from discovery.channel.queue import PartitionQueue
+from discovery.channel.queue import PartitionQueue, buffered_from
 from discovery.model.record import R
 from discovery.runtime.atomic import pop_all
 from discovery.source import Fetched
@@ -24,7 +25,8 @@ class ChannelWriter(Generic[R]):
         """The queues whose fetch must start anew at their buffer's end. The caller empties it."""
         self._channel = channel
         self._open: set[PartitionQueue[R]] = set()
-        self._pauses = channel.pauses.snapshot()
+        self._pauses = channel.pauses.copy()
+        self._cut_to: dict[PartitionQueue[R], int] = {}  # Those paused for backpressure.
         self._used = NOTHING
 
     def has_room(self, count: int) -> bool:
@@ -45,6 +47,7 @@ class ChannelWriter(Generic[R]):
                 queue.buffer = queue.buffer.extended(
                     fetched.records, fetched.next_offset, fetched.size
                 )
+                queue.fetched_to = max(queue.fetched_to, fetched.next_offset)
                 channel.unchecked.add(queue)
                 channel.counters.put_successes += len(fetched.records)
                 if fetched.records:
@@ -57,15 +60,15 @@ class ChannelWriter(Generic[R]):
 
     def follow_changes(self) -> list[PartitionQueue[R]]:
         """Free what has been handed out, and give the queues that have changed in any way."""
-        channel, pauses = self._channel, self._channel.pauses.snapshot()
-        if pauses != self._pauses:
-            topics = {topic for (topic, _), _ in pauses.items() ^ self._pauses.items()}
+        channel, pauses = self._channel, self._channel.pauses.copy()
+        if topics := pauses.topics_changed_from(self._pauses):
             queues = self._open.union(channel.occupied)
             channel.changed.update(queue for queue in queues if queue.partition.topic in topics)
             self._pauses = pauses
         changed = pop_all(channel.changed)
         for queue in changed:
             (self._open.add if queue.is_open else self._open.discard)(queue)
+            queue.set_paused(PauseReason.APPLICATION, queue.partition in pauses)
             self._free(queue)
         return changed
 
@@ -73,71 +76,74 @@ class ChannelWriter(Generic[R]):
         """Make room at the expense of the queues that hand out nothing just now."""
         self._drop_all_of(queue for queue in self._refetchable() if _is_held_up(queue))
 
+    def drop_rolled_back(self) -> bool:
+        """Make room at the expense of rolled-back batches, and say whether any had to go."""
+        return self._drop_all_of(q for q in self._refetchable() if q.offsets.due()[0].chunk)
+
     def enforce_budgets(self) -> None:
         """Pause each partition that has a backlog, and cut it back to an equal budget."""
         channel, queues = self._channel, self._refetchable()
         sizes = [queue.buffer.size for queue in queues]
         others = Size(*map(sub, self._used_with_outputs(), total(sizes)))
         share = equal_share(list(map(self._fill, sizes)), _FILL_AFTER_DROPPING - self._fill(others))
-        records, size = channel.batch_limit
-        budget = Size(
-            max(records, int(share * channel.capacity.records)),
-            max(size, int(share * channel.capacity.bytes)),
-        )
-        for queue in filter(self._has_backlog, queues):
-            queue.set_paused(PauseReason.BACKPRESSURE, True)
+        # A next batch soon makes room by itself, unless its partition's handler is stuck.
+        least = ONE_RECORD if channel.has_idle_handler else channel.batch_limit
+        budget = Size(*map(max, least, (int(share * part) for part in channel.capacity)))
+        for queue, size in zip(queues, sizes, strict=True):
             buffer = queue.buffer
-            if (kept := buffer.read(buffer.start, NO_END, budget)) and (
-                len(kept.records) < buffer.size.records
-            ):
+            if not (kept := buffer.read(buffer.start, NO_END, budget)):
+                continue
+            if len(kept.records) < size.records:
                 self._rewind(queue, buffer.between(buffer.start, kept.next_offset))
-                self._free(queue)
-
-    def drop_rolled_back(self) -> bool:
-        """Make room at the expense of rolled-back batches, and say whether any had to go."""
-        return self._drop_all_of(q for q in self._refetchable() if q.offsets.unread()[0].chunk)
+            elif not self._has_backlog(queue):
+                continue
+            self._cut_to[queue] = len(kept.records)
+            self._free(queue)
 
     def _drop_all_of(self, queues: Iterable[PartitionQueue[R]]) -> bool:
         outputs, has_dropped = self._outputs_size(), False
         for queue in queues:
             if self._fill(total([self._used, outputs])) <= _FILL_AFTER_DROPPING:
                 break
-            buffer, unread = queue.buffer, queue.offsets.unread()
-            if buffer.chunks:
-                self._rewind(queue, buffer.between(buffer.start, buffer.skip_gap(buffer.start)))
-            unread[0].chunk, has_dropped = None, True
+            if queue.buffer.chunks:
+                self._rewind(queue, queue.buffer.emptied())
+            if _is_unbroken(due := queue.offsets.due()):
+                due[0].chunk, has_dropped = None, True
             self._free(queue)
         return has_dropped
 
     def _free(self, queue: PartitionQueue[R]) -> None:
         """Let go of the records that no longer wait to be handed out, and count the rest."""
-        unread, in_hand = queue.offsets.snapshot()
-        kept = 0 if queue.is_discarded else next(n for n, o in enumerate(unread) if not o.chunk)
-        if queue.is_open or queue.is_discarded:
-            for offsets in unread[kept:]:  # The fetch of an earlier range brings these again too.
-                offsets.chunk = None
-        start = next(offsets.start for offsets in unread if not offsets.chunk)
-        if queue.is_open:
-            self._start_buffer_at(queue, start)
-            self._pass_over_compacted(queue, unread[kept])
-        else:
-            self._trim_closed(queue, start)
+        due, in_hand = queue.offsets.snapshot()
+        kept = 0 if queue.is_discarded else next(n for n, each in enumerate(due) if not each.chunk)
+        for offsets in due[kept:]:  # The fetch of an earlier range brings these again too.
+            offsets.chunk = None
+        self._trim(queue, buffered_from(due))
+        self._pass_over_compacted(queue, due[kept])
         sizes = [Size(len(batch), batch.bytes) for batch in in_hand]
-        waiting = [queue.buffer.size, *(chunk.size for o in unread if (chunk := o.chunk))]
-        # Records that cannot be fetched again must not keep other partitions out for ever.
-        is_exempt = _is_held_up(queue) and not _can_be_refetched(queue)
-        self._count(queue, total(sizes if is_exempt else sizes + waiting))
-        if not (in_hand or total(waiting).records or queue.has_records_ready):
+        buffered = queue.buffer.size
+        rolled_back = [chunk.size for offsets in due if (chunk := offsets.chunk)]
+        # What is paused and cannot be dropped must not keep other partitions out for ever.
+        if not _is_held_up(queue) or _can_be_refetched(queue):
+            sizes.append(buffered)
+        if not _is_held_up(queue) or (_can_be_refetched(queue) and _is_unbroken(due)):
+            sizes += rolled_back
+        self._count(queue, total(sizes))
+        if not (in_hand or buffered.records or rolled_back or queue.has_records_ready):
             del self._channel.occupied[queue]
-        if queue.paused_for and not self._has_backlog(queue):
-            queue.set_paused(PauseReason.BACKPRESSURE, False)
+            self._channel.unpaused.pop(queue, None)
+        if buffered.records < self._cut_to.get(queue, 0) and not self._has_backlog(queue):
+            del self._cut_to[queue]
+        queue.set_paused(PauseReason.BACKPRESSURE, queue in self._cut_to)
 
-    def _start_buffer_at(self, queue: PartitionQueue[R], start: int) -> None:
-        buffer = queue.buffer
-        if not buffer.start <= start <= buffer.end:
-            self._rewind(queue, Buffer(start, start, (), buffer.fetches))
-        elif start > buffer.start:
-            queue.buffer = buffer.between(start, buffer.end)
+    def _trim(self, queue: PartitionQueue[R], start: int) -> None:
+        if not queue.is_open:
+            buffer = (queue.approved or queue.buffer).starting_at(start)
+            queue.buffer = queue.approved = buffer.emptied() if queue.is_discarded else buffer
+        elif (buffer := queue.buffer.starting_at(start)).end != queue.buffer.end:
+            self._rewind(queue, buffer)
+        elif buffer is not queue.buffer:
+            queue.buffer = buffer
             self._channel.unchecked.add(queue)
 
     def _pass_over_compacted(self, queue: PartitionQueue[R], offsets: OffsetRange[R]) -> None:
@@ -147,12 +153,6 @@ class ChannelWriter(Generic[R]):
             offsets.rest.set(OffsetRange(stop, stop))
             self._channel.note_change(queue)
 
-    def _trim_closed(self, queue: PartitionQueue[R], start: int) -> None:
-        buffer = queue.approved or queue.buffer
-        start = min(max(start, buffer.start), buffer.end)
-        end = buffer.skip_gap(start) if queue.is_discarded else buffer.end
-        queue.buffer = queue.approved = buffer.between(start, end)
-
     def _rewind(self, queue: PartitionQueue[R], buffer: Buffer[R]) -> None:
         queue.buffer, queue.is_out_of_range = buffer, False
         self.rewound.add(queue)
@@ -160,9 +160,15 @@ class ChannelWriter(Generic[R]):
         self._channel.unchecked.add(queue)
 
     def _count(self, queue: PartitionQueue[R], size: Size) -> None:
-        before, (records, used) = self._channel.occupied.get(queue, NOTHING), self._used
+        channel = self._channel
+        before, (records, used) = channel.occupied.get(queue, NOTHING), self._used
         self._used = Size(records + size.records - before.records, used + size.bytes - before.bytes)
-        self._channel.occupied[queue] = size
+        channel.occupied[queue] = size
+        if PauseReason.APPLICATION in queue.paused_for:
+            channel.unpaused.pop(queue, None)
+        elif queue not in channel.unpaused:
+            channel.unpaused[queue] = None
+            channel.for_application.notify()
 
     def _refetchable(self) -> list[PartitionQueue[R]]:
         return list(filter(_can_be_refetched, self._channel.occupied))
@@ -172,9 +178,9 @@ class ChannelWriter(Generic[R]):
         return records > limit.records or (records > 1 and size > limit.bytes)
 
     def _outputs_size(self) -> Size:
-        # Outputs may wait for a rolled-back batch, which may need room to be fetched again.
+        # A transaction may hold a paused partition's outputs back for ever.
         pending = self._channel.pending_outputs()
-        return total(each.size for each in pending if not each.queue.offsets.has_rollbacks)
+        return total(each.size for each in pending if not _is_held_up(each.queue))
 
     def _used_with_outputs(self) -> Size:
         return total([self._used, self._outputs_size()])
@@ -194,8 +200,14 @@ def equal_share(demands: Sequence[float], room: float) -> float:
 
 
 def _is_held_up(queue: PartitionQueue[R]) -> bool:
-    return queue.is_paused or PauseReason.UNKNOWN_TOPIC_ID in queue.paused_for
+    return bool(queue.paused_for) and queue.paused_for != {PauseReason.BACKPRESSURE}
 
 
 def _can_be_refetched(queue: PartitionQueue[R]) -> bool:
-    return queue.is_open and not queue.is_out_of_range
+    is_missing = queue.partition.topic in queue.channel.missing_topics
+    return queue.is_open and not (queue.is_out_of_range or is_missing)
+
+
+def _is_unbroken(due: list[OffsetRange[R]]) -> bool:
+    """False if a batch after a rolled-back one is finished or in hand: a rewind would pass it."""
+    return all(earlier.stop == later.follows for earlier, later in pairwise(due))

@@ -55,7 +55,7 @@ class Notifier:
             self._listeners.discard(listener)
 
     def wait_for(self, look: Callable[[], T], timeout: float | None = None) -> T:
-        """Call `look` now and after each ring, until it gives something true or time is up."""
+        """Call `look` now and after each `notify`, until it gives a true value or time is up."""
         if (found := look()) or (timeout is not None and timeout <= 0):
             return found
         deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)

@@ -213,7 +213,7 @@ class Engine(Generic[R]):
 def _status_of(owned: OwnedPartition[R]) -> PartitionStatus:
     queue, stored = owned.queue, owned.stored
     # A gated queue is not even fetched until the application takes something.
-    has_work = not queue.is_drained or (queue.gated_at is not None and bool(queue.unfetched))
+    has_work = not queue.is_drained or (queue.is_gated and bool(queue.unfetched))
     return PartitionStatus(
         owned.partition,
         queue.position,

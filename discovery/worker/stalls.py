@@ -124,7 +124,7 @@ class StallWatchdog(Generic[R]):
         if in_hand:
             detail = f"the application has not finished the batch at offset {offset}"
             return Stall(partition, "handler", detail, restart_may_help=True)
-        if not queue.has_records_ready and queue.gated_at is None:
+        if not queue.has_records_ready and not queue.is_gated:
             return None
         if error := self._control.claims.error:
             return Stall(partition, "application", f"the worker has failed: {error}")

@@ -4,7 +4,6 @@ import logging
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import partial
 from typing import Generic
 
@@ -44,11 +43,12 @@ class Threads(Generic[R]):
         self._closing = Notifier()
         self._last_failure: Exception | None = None
         self._committed = False
-        self._fetch: Future[None] | None = None
-        self._control = in_background(self._run_control, "control")
+        self._awaited: dict[str, None] = {}  # The threads that `close` waits for.
+        self._close_error: BaseException | None = None
+        self._start(self._run_control, "control")
 
     def close(self, timeout: float) -> None:
-        """Commit, release the claims and disconnect, giving up after `timeout` seconds."""
+        """Commit, release the claims and disconnect, within `timeout`. It can be called again."""
         engine, control = self._engine, self._engine.control
         self._deadline = time.monotonic() + timeout
         self._closing.notify()
@@ -56,9 +56,9 @@ class Threads(Generic[R]):
         engine.connection.discoverer.wakeup()
         if control.hints:
             control.hints.close(timeout)
-        wait([self._control, *filter(None, [self._fetch])], self._deadline - time.monotonic())
-        if self._control.done():
-            self._control.result()
+        self._closing.wait_for(lambda: not self._awaited, self._deadline - time.monotonic())
+        if self._close_error:
+            raise self._close_error
         if not self.opened or self._committed:
             return
         fenced = control.claims.fenced
@@ -70,6 +70,18 @@ class Threads(Generic[R]):
             )
         if engine.connection.store and not fenced:
             log.warning("closed without releasing the claims, which will time out: %s", cause)
+
+    def _start(self, loop: Callable[[], None], name: str) -> None:
+        def run() -> None:
+            try:
+                loop()
+            except BaseException as error:
+                self._close_error = self._close_error or error
+            del self._awaited[name]
+            self._closing.notify()
+
+        self._awaited[name] = None
+        in_background(run, name)
 
     def _run_control(self) -> None:
         context, connection = self._context, self._engine.connection
@@ -106,7 +118,7 @@ class Threads(Generic[R]):
             control.open(lambda step: retrying(lambda: run_to_end(step())))
         except TransientError as error:
             raise SourceError(f"cannot open the worker: {error}") from None
-        self._fetch = in_background(self._run_fetch, "fetch")
+        self._start(self._run_fetch, "fetch")
         in_background(partial(self._guarded, self._run_watchdog), "watchdog")
         self.opened = True
         engine.notifier.notify()

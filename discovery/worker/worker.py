@@ -62,7 +62,7 @@ class Worker(Generic[R]):
         self._engine = Engine(config, on_event, hints=hints)
         self._monitor = Monitor(monitoring, self.status)
         self._threads: Threads[R] | None = None
-        self._closed = False
+        self._closed = self._has_said_how_it_closed = False
         self._iterators = Iterators(self._engine, self._require_open)
 
     def open(self) -> None:
@@ -86,12 +86,16 @@ class Worker(Generic[R]):
         Raises `CommitError` if progress could not be stored, and any background error not yet
         raised. The worker is closed either way.
         """
-        engine, was_closed, self._closed = self._engine, self._closed, True
-        if was_closed or self._threads is None or engine.channel.fork_guard.forked:
+        engine, self._closed = self._engine, True
+        if self._has_said_how_it_closed or not self._threads or engine.channel.fork_guard.forked:
             return
         engine.stop()
         try:
             self._threads.close(timeout)
+            self._has_said_how_it_closed = True
+        except Exception:  # After a Ctrl-C, the next call takes over.
+            self._has_said_how_it_closed = True
+            raise
         finally:
             self._monitor.close()
         if engine.failure and not engine.failure_was_raised:

@@ -18,7 +18,7 @@ class Rig:
 
     def queue(self, topic="a"):
         queue = PartitionQueue(self.channel, Partition(topic, 0), 0)
-        queue.gated_at = None
+        queue.is_gated = False
         return queue
 
     def put(self, queue, count, size=1, only=lambda offset: True):
@@ -29,6 +29,7 @@ class Rig:
         return self.writer.put([(queue, fetched)])
 
     def take(self, **how):
+        self.writer.follow_changes()
         return self.channel.take([], **how)
 
     def drain(self, **how):
@@ -151,6 +152,7 @@ def test_a_pause_keeps_the_buffer_until_its_room_is_needed():
     rig.put(queue := rig.queue(), 70)
     rig.take().rollback()
     rig.channel.set_paused(["a"], True)
+    rig.writer.follow_changes()
     rig.writer.drop_paused()
     assert (rig.take(), rig.channel.status().size) == (None, 70)
     rig.put(rig.queue("b"), 30)
@@ -159,27 +161,38 @@ def test_a_pause_keeps_the_buffer_until_its_room_is_needed():
 
 
 @pytest.mark.parametrize(
-    ("kept", "again"), [({0, 1, 2, 3}, [(0, 2)]), ({1, 2}, [(1, 2)]), ({2, 3}, [])]
+    ("kept", "again"),
+    [({0, 1, 2, 3}, [(0, 2), (2, 4)]), ({1, 2}, [(1, 2), (2, 4)]), ({2, 3}, [(2, 4)]), (set(), [])],
 )
-def test_only_the_rolled_back_records_come_again_after_a_second_fetch(kept, again):
+def test_rolled_back_batches_come_again_as_they_were_after_a_second_fetch(kept, again):
     rig = Rig(capacity=4, batch_size=2)
     rig.put(queue := rig.queue(), 4)
+    for batch in rig.drain():
+        batch.rollback()
+    rig.channel.set_paused(["a"], True)
+    rig.writer.follow_changes()
+    rig.writer.drop_paused()
+    rig.channel.set_paused(["a"], False)
+    assert rig.put(queue, 4, only=kept.__contains__)  # Compaction has removed the others.
+    rig.channel.note_change(queue)
+    batches = rig.drain() + rig.drain()
+    assert spans(batches) == again
+    for batch in batches:
+        batch.ack()
+    assert queue.position == 4
+
+
+def test_a_rolled_back_batch_before_a_finished_one_is_kept_and_takes_no_room_while_paused():
+    rig = Rig(capacity=4, batch_size=2)
+    rig.put(rig.queue(), 4)
     first, second = rig.drain()
     first.rollback()
     second.ack()
     rig.channel.set_paused(["a"], True)
-    rig.put(rig.queue("b"), 2)
+    assert rig.put(rig.queue("b"), 4)
     rig.writer.drop_paused()
-    rig.take().ack()
     rig.channel.set_paused(["a"], False)
-    rig.put(queue, 4, only=kept.__contains__)  # Compaction has removed the others.
-    batches = rig.drain()
-    assert spans(batches) == again
-    for batch in batches:
-        batch.ack()
-    rig.channel.note_change(queue)
-    rig.writer.follow_changes()
-    assert queue.position == 4
+    assert names(rig.drain()) == ["b0", "a0", "b2"]
 
 
 def test_backlogs_are_cut_to_equal_budgets_and_fetched_again_once_worked_down():
@@ -213,7 +226,7 @@ STEPS = ["put", "put", "take", "take", "ack", "rollback", "budgets", "drop", "pa
 def test_the_position_is_always_the_first_unfinished_offset(steps, compacted):
     rig = Rig(capacity=24, batch_size=3)
     queues = [rig.queue("a"), rig.queue("b")]
-    taken, finished = [], {queue: [] for queue in queues}
+    taken, finished, rolled_back = [], {queue: [] for queue in queues}, 0
     for step, number in steps:
         queue = queues[number % 2]
         if step == "put":
@@ -225,6 +238,8 @@ def test_the_position_is_always_the_first_unfinished_offset(steps, compacted):
             getattr(batch, step)()
             if step == "ack":
                 finished[batch.queue] += [record.offset() for record in batch]
+            else:
+                rolled_back += len(batch)
         elif step == "budgets":
             rig.writer.enforce_budgets()
         elif step == "drop":
@@ -233,7 +248,8 @@ def test_the_position_is_always_the_first_unfinished_offset(steps, compacted):
             rig.channel.set_paused([queue.partition], step == "pause")
 
         status = rig.channel.status()
-        assert status.size + status.in_flight == status.held_bytes <= 24
+        assert status.size + status.in_flight == status.held_bytes
+        assert sum(size.records for size in rig.channel.occupied.values()) <= 24 + rolled_back
         assert status.in_flight == sum(map(len, taken))
         for queue, offsets in finished.items():
             assert len(offsets) == len(set(offsets))

@@ -228,7 +228,9 @@ class Fleet(RuleBasedStateMachine):
             topic_id = self.cluster.find(partition.topic, partition.id).partition.topic_id
             if commit.claim and commit.claim.topic_id == topic_id:
                 passed = {(topic_id, partition.id, offset) for offset in range(commit.offset)}
-                assert passed - self.skipped <= self.finished & results
+                # The application's own store can take a part of a batch that is then rolled back.
+                finished = results if self.mode == "own offsets" else self.finished
+                assert passed - self.skipped <= finished & results
         for (topic_id, id), stop in self.own_offsets.items():
             assert {(topic_id, id, offset) for offset in range(stop)} <= results
 

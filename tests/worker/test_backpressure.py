@@ -33,7 +33,9 @@ def test_tenants_that_are_put_off_hold_up_no_other_and_lose_nothing(mode, habit,
         start=Start.offsets(lambda _: None) if mode == "own offsets" else Start.earliest(),
         tuning=TUNING,
     )
-    first = {}
+    first, most = {}, TUNING.channel_records
+    if habit == "finishes the second":  # The first cannot be dropped then.
+        most += tenants * TUNING.batch_size
 
     def finish(batch):
         seen[batch.partition.topic] += [record.offset() for record in batch]
@@ -60,7 +62,7 @@ def test_tenants_that_are_put_off_hold_up_no_other_and_lose_nothing(mode, habit,
                 if batch := reader.engine.take([]):
                     (finish if batch.partition.topic == "t-well" else handle)(batch)
             channel = reader.engine.channel.status()
-            assert channel.size + channel.in_flight <= TUNING.channel_records
+            assert channel.size + channel.in_flight <= most
             if until():
                 return
         pytest.fail(f"stuck with {channel}")

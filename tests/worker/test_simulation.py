@@ -16,7 +16,7 @@ from discovery.worker.control.assignment import Assignment
 from discovery.worker.control.commit_task import CommitTask
 from discovery.worker.control.committer import Committer
 from discovery.worker.control.discovery_task import DiscoveryTask
-from discovery.worker.control.states import State
+from discovery.worker.control.states import PartitionState
 from discovery.worker.delivery import retry_policy
 from discovery.worker.delivery.dead_letters import dead_letter
 from discovery.worker.stalls import StallWatchdog
@@ -48,8 +48,8 @@ def ready_unless_missing(self, store, pending, positions):
 
 def release_and_read_on(assignment, partitions):
     for owned in partitions:
-        assignment.move(owned, State.DRAINING)
-        assignment.move(owned, State.RELEASING)
+        assignment.move(owned, PartitionState.FINISHING)
+        assignment.move(owned, PartitionState.RELEASING)
         owned.queue.close = lambda _: None
 
 

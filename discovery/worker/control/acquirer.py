@@ -14,7 +14,7 @@ from discovery.worker.control.assignment import OwnedPartition
 from discovery.worker.control.claim_keeper import ClaimKeeper
 from discovery.worker.control.context import Context
 from discovery.worker.control.start_offsets import StartOffsets
-from discovery.worker.control.states import CLAIMED, UNCLAIMED, State
+from discovery.worker.control.states import CLAIMED, UNCLAIMED, PartitionState
 
 
 class Acquirer(Generic[R]):
@@ -138,7 +138,9 @@ class Acquirer(Generic[R]):
         news = defaultdict[Owner, list[Partition]](list)
         for partition in sorted(wanted):
             owned, rival = wanted[partition], rivals.get(partition)
-            self._assignment.move(owned, State.WAITING_FOR_OWNER if rival else State.PENDING)
+            self._assignment.move(
+                owned, PartitionState.WAITING_FOR_OWNER if rival else PartitionState.PENDING
+            )
             owned.rival = rival
             if rival and rival.instance not in known:
                 news[rival].append(partition)

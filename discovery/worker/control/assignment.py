@@ -12,7 +12,7 @@ from discovery.model.events import Event, PartitionsAdded, PartitionsRevoked
 from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.runtime.waiting import Clock
-from discovery.worker.control.states import CLAIMED, TRANSITIONS, State
+from discovery.worker.control.states import CLAIMED, TRANSITIONS, PartitionState
 
 
 @dataclass(slots=True, eq=False)
@@ -20,7 +20,7 @@ class OwnedPartition(Generic[R]):
     """What the control thread knows of one partition. Other threads only read it."""
 
     partition: Partition
-    state: State = State.PENDING
+    state: PartitionState = PartitionState.PENDING
     since: float = 0.0
     """When it entered that state."""
     rival: Owner | None = None
@@ -45,20 +45,22 @@ class Assignment(Generic[R]):
 
     def __init__(self, channel: Channel[R], clock: Clock) -> None:
         self.owned: dict[Partition, OwnedPartition[R]] = {}
-        self.missing: frozenset[str] = frozenset()
-        """The topics that are expected and not listed."""
-        self._by_state = {state: dict[OwnedPartition[R], None]() for state in State}
+        self._by_state = {state: dict[OwnedPartition[R], None]() for state in PartitionState}
         self._draining: list[PartitionQueue[R]] = []
         self._channel, self._clock = channel, clock
 
-    def in_state(self, *states: State) -> list[OwnedPartition[R]]:
+    @property
+    def missing(self) -> frozenset[str]:
+        return self._channel.missing_topics
+
+    def in_state(self, *states: PartitionState) -> list[OwnedPartition[R]]:
         return list(chain.from_iterable(self._by_state[state].copy() for state in states))
 
     def snapshot(self) -> tuple[list[OwnedPartition[R]], list[OwnedPartition[R]]]:
         """The claimed partitions, and those that wait to be, both sorted. From any thread."""
         claimed, unclaimed = list[OwnedPartition[R]](), list[OwnedPartition[R]]()
         for owned in sorted(self.owned.copy().values(), key=attrgetter("partition")):
-            if (state := owned.state) is not State.REVOKED:
+            if (state := owned.state) is not PartitionState.REVOKED:
                 (claimed if state in CLAIMED else unclaimed).append(owned)
         return claimed, unclaimed
 
@@ -72,13 +74,16 @@ class Assignment(Generic[R]):
 
     def draining(self) -> list[PartitionQueue[R]]:
         """The closed queues whose batches are not all finished, oldest first. From any thread."""
-        return [queue for queue in self._draining if not queue.is_drained]
+        return [queue for queue in self._draining.copy() if not queue.is_drained]
+
+    def forget_drained(self) -> None:
+        self._draining = self.draining()
 
     def add(self, partition: Partition) -> None:
         owned = self.owned[partition] = OwnedPartition[R](partition, since=self._clock())
         self._by_state[owned.state][owned] = None
 
-    def move(self, owned: OwnedPartition[R], state: State) -> None:
+    def move(self, owned: OwnedPartition[R], state: PartitionState) -> None:
         if state is not owned.state:
             assert state in TRANSITIONS[owned.state], f"{owned.partition}: {owned.state} to {state}"
             del self._by_state[owned.state][owned]
@@ -94,14 +99,16 @@ class Assignment(Generic[R]):
                 queues.append(owned.queue)
                 if owned.queue.state is QueueState.REVOKED:  # No other worker will read it now.
                     owned.queue.state = QueueState.DISCARDED
-        self._close(queues, QueueState.DRAINING)
+        for queue in queues:  # The event would wait for a paused partition's records for ever.
+            queue.close(QueueState.DRAINING, keep_buffer=not queue.is_paused)
+        self._draining += queues
         return queues
 
     def start_reading(self, partitions: Collection[OwnedPartition[R]]) -> None:
         """Their queues open once the application has had the event."""
         for topic, group in _by_topic(partitions):
             for owned in group:
-                self.move(owned, State.READING)
+                self.move(owned, PartitionState.READING)
             event = PartitionsAdded(_partitions_of(group), tuple(owned.saved for owned in group))
             self._channel.events.report(event, topic, opens=[owned.queue for owned in group])
 
@@ -117,17 +124,25 @@ class Assignment(Generic[R]):
         queue.log_end = old.log_end
         if drain:
             self._close([old], QueueState.DRAINING)
-            queue.gated_at, queue.previous = old.position, None if old.is_drained else old
+            earlier, old.earlier = (
+                old.earlier,
+                [each for each in old.earlier if not each.is_drained],
+            )
+            for drained in set(earlier).difference(old.earlier):
+                drained.earlier = ()
+            queue.earlier = [*old.earlier, old]
         else:  # A reset also gives up the batches from before a gap or a recreation.
             self._close([*self._earlier_queues([owned]), old], QueueState.DISCARDED)
         owned.queue = queue
-        self.move(owned, State.READING)
-        self._channel.events.report(event, owned.partition.topic, after=[old], opens=[queue])
+        self.move(owned, PartitionState.READING)
+        self._channel.events.report(
+            event, owned.partition.topic, queue.earlier or [old], opens=[queue]
+        )
 
     def begin_release(self, partitions: Collection[OwnedPartition[R]]) -> None:
         self._close([owned.queue for owned in partitions], QueueState.REVOKED)
         for owned in partitions:
-            self.move(owned, State.DRAINING)
+            self.move(owned, PartitionState.FINISHING)
 
     def revoke(self, partitions: Collection[OwnedPartition[R]], *, lost: bool) -> None:
         self._close([owned.queue for owned in partitions], QueueState.REVOKED)
@@ -139,7 +154,7 @@ class Assignment(Generic[R]):
             revocation = self._channel.events.report(event, topic, after)
             for owned in group:
                 owned.revocation = revocation
-                self.move(owned, State.REVOKED)
+                self.move(owned, PartitionState.REVOKED)
 
     def _earlier_queues(self, partitions: Collection[OwnedPartition[R]]) -> list[PartitionQueue[R]]:
         wanted = set(_partitions_of(partitions))
@@ -148,9 +163,7 @@ class Assignment(Generic[R]):
     def _close(self, queues: Collection[PartitionQueue[R]], state: QueueState) -> None:
         for queue in queues:
             queue.close(state)
-        if queues:
-            earlier = dict.fromkeys([*self._draining, *queues])
-            self._draining = [queue for queue in earlier if not queue.is_drained]
+        self._draining += queues
 
 
 def _partitions_of(partitions: Iterable[OwnedPartition[R]]) -> tuple[Partition, ...]:

@@ -7,7 +7,7 @@ from discovery.channel import PartitionQueue, QueuedEvent
 from discovery.model.record import R
 from discovery.worker.control.context import Context
 from discovery.worker.control.discovery_task import DiscoveryTask
-from discovery.worker.control.states import State
+from discovery.worker.control.states import PartitionState
 
 
 class EndOfRead:
@@ -37,14 +37,14 @@ class BoundedRead(Generic[R]):
         assignment, channel = self._context.assignment, self._context.channel
         if self._end and not self._end.is_taken_back:
             return
-        queues = [owned.queue for owned in assignment.in_state(State.READING)]
-        end = EndOfRead(queues)
+        queues = [owned.queue for owned in assignment.in_state(PartitionState.READING)]
+        end, earlier = EndOfRead(queues), [each for queue in queues for each in queue.earlier]
         if len(queues) < len(assignment.owned) or not all(map(_is_fetched, queues)):
             return
         # The reader may have run into a recreated topic, which only a fresh look can tell.
         if not await self._discovery.look({queue.partition.topic for queue in queues}):
             self._end = end
-            channel.events.post(QueuedEvent(end, after=queues))
+            channel.events.post(QueuedEvent(end, after=earlier + queues))
 
 
 def _is_fetched(queue: PartitionQueue[R]) -> bool:

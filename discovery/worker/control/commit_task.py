@@ -15,7 +15,7 @@ from discovery.worker.control.claim_keeper import ClaimKeeper
 from discovery.worker.control.committer import Committer
 from discovery.worker.control.context import Context
 from discovery.worker.control.discovery_task import DiscoveryTask
-from discovery.worker.control.states import State
+from discovery.worker.control.states import PartitionState
 
 log = logging.getLogger("discovery")
 
@@ -154,7 +154,7 @@ class CommitTask(Generic[R]):
 
     def _commit_error(self) -> CommitError | None:
         """An error if any progress was not stored, and not only a heartbeat."""
-        revoked = self._context.assignment.in_state(State.REVOKED)
+        revoked = self._context.assignment.in_state(PartitionState.REVOKED)
         causes = self._refused() | {owned.partition: "this worker has lost it" for owned in revoked}
         if not causes or not (failed := causes.keys() & self.committer.unsaved()):
             return None

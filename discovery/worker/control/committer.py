@@ -1,7 +1,7 @@
 """The one commit path: read the claims, judge them, then write outputs and offsets."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Generic
 
@@ -14,7 +14,7 @@ from discovery.source import OffsetStore
 from discovery.worker.control.assignment import OwnedPartition
 from discovery.worker.control.claim_keeper import ClaimKeeper
 from discovery.worker.control.context import Context
-from discovery.worker.control.states import CLAIMED, State
+from discovery.worker.control.states import CLAIMED, PartitionState
 from discovery.worker.control.write_size import CLAIM_BYTES, WriteSize
 
 _UNREADABLE = "not authorized, or otherwise unable, to read the stored commit"
@@ -48,7 +48,7 @@ class Committer(Generic[R]):
                 "use a source that can write, and give it a group"
             )
         if self._store is None:
-            self._assignment.revoke(self._assignment.in_state(State.RELEASING), lost=False)
+            self._assignment.revoke(self._assignment.in_state(PartitionState.RELEASING), lost=False)
             return
         try:
             self._commit(self._store, closing)
@@ -65,7 +65,7 @@ class Committer(Generic[R]):
             return set()
         return {
             owned.partition
-            for owned in self._assignment.in_state(*CLAIMED, State.REVOKED)
+            for owned in self._assignment.in_state(*CLAIMED, PartitionState.REVOKED)
             if owned.queue.position != owned.saved
             and owned.partition.topic not in self._assignment.missing
         }
@@ -75,26 +75,46 @@ class Committer(Generic[R]):
         heartbeat = self._claims.begin_heartbeat(now)
         if heartbeat and claimed and store.is_transactional:
             self._claims.look_for_intruder(store)  # A transaction would go through beside one.
+        gone = self._find_gone(store, claimed)
+        claimed = [owned for owned in claimed if owned.state in CLAIMED]
         # In this order, so that the outputs of every batch before a position are among them.
-        positions = {owned.queue: owned.queue.position for owned in claimed}
-        ready = self._ready(store, self._channel.pending_outputs(), positions)
+        positions = {o.queue: o.queue.position for o in claimed if o not in gone}
+        pending = self._channel.pending_outputs()
+        ready = self._ready(store, pending, positions)
         sent = self._as_many_as_fit(ready)
-        self.backlog = ready[len(sent) :]
-        leaving = claimed if closing else self._assignment.in_state(State.RELEASING)
-        waiting = {outputs.queue for outputs in self.backlog}
-        released = {o for o in leaving if not (self.backlog if closing else o.queue in waiting)}
+        self.backlog, carried = ready[len(sent) :], set(sent)
+        unsent = [outputs for outputs in pending if outputs not in carried]
+        offsets = _held_back(positions, unsent)
+        leaving = claimed if closing else self._assignment.in_state(PartitionState.RELEASING)
+        released = {o for o in leaving if offsets.get(o.queue) == positions.get(o.queue)}
+        if closing and self.backlog:
+            released.clear()
 
-        due = self._due(store, claimed, positions, sent, set(claimed) if heartbeat else released)
+        present = [owned for owned in claimed if owned not in gone]
+        due = self._due(store, present, positions, sent, set(claimed) if heartbeat else released)
         refused: dict[Partition, str] = {}
         start = 0
         while start < len(due) or (start == 0 and (sent or self.ahead)):
             stop = start + max(len(sent), self._size.limit // CLAIM_BYTES)
-            refused |= self._read_then_write(store, due[start:stop], positions, sent, released)
+            refused |= self._read_then_write(store, due[start:stop], offsets, sent, released)
             start, sent = stop, []
+        self.backlog = self._ready(store, unsent, positions)  # The reads may have let more go.
         idle = {o.partition for o in set(claimed).difference(due)} if self.refusals else ()
         self.refusals = {p: why for p, why in self.refusals.items() if p in idle} | refused
         if heartbeat:
             self._claims.end_heartbeat(now)
+
+    def _find_gone(
+        self, store: OffsetStore, claimed: list[OwnedPartition[R]]
+    ) -> set[OwnedPartition[R]]:
+        """The partitions whose offset would fail a whole transaction.
+
+        A missing topic may be only unlisted. One that is deleted has also lost its commits.
+        """
+        missing = self._assignment.missing if store.is_transactional else ()
+        unlisted = [owned for owned in claimed if owned.partition.topic in missing]
+        self._claims.read([owned.partition for owned in unlisted if owned.stored])
+        return {o for o in unlisted if not o.stored or o.partition in self._claims.unreadable}
 
     def _ready(
         self, store: OffsetStore, pending: list[PendingOutputs[R]], positions: Positions[R]
@@ -106,7 +126,7 @@ class Committer(Generic[R]):
         stale = {
             outputs
             for outputs in pending
-            if outputs.queue.state is QueueState.REVOKED and outputs.queue not in positions
+            if outputs.queue.state is QueueState.REVOKED and not self._is_claimed(outputs.queue)
         }
         self._channel.release_outputs(stale)
         ready = [o for o in pending if o not in stale and self._may_be_in_transaction(o, positions)]
@@ -115,10 +135,14 @@ class Committer(Generic[R]):
             by_queue[outputs.queue].append(outputs)
         return [by_queue[outputs.queue].popleft() for outputs in ready]
 
+    def _is_claimed(self, queue: PartitionQueue[R]) -> bool:
+        owned = self._assignment.claimed(queue.partition)
+        return owned is not None and owned.queue is queue
+
     def _may_be_in_transaction(self, outputs: PendingOutputs[R], positions: Positions[R]) -> bool:
         """Only together with their offset, unless their records can never be read again."""
         queue = outputs.queue
-        if queue not in positions or queue.partition.topic in self._assignment.missing:
+        if queue not in positions:
             return True
         is_committable = queue.partition not in self._claims.unreadable
         return is_committable and outputs.first_offset < positions[queue]
@@ -142,9 +166,7 @@ class Committer(Generic[R]):
         """The partitions to commit, those that go with the outputs first."""
         missing, senders = self._assignment.missing, {outputs.queue for outputs in sent}
         present = [owned for owned in claimed if owned.partition.topic not in missing]
-        # A missing topic may be only unlisted, but its offset would fail a whole transaction.
-        candidates = present if store.is_transactional else claimed
-        moved = [owned for owned in candidates if positions[owned.queue] != owned.saved]
+        moved = [owned for owned in claimed if positions[owned.queue] != owned.saved]
         due = list(dict.fromkeys([*moved, *(owned for owned in present if owned in renewed)]))
         if sent and not due and store.is_transactional:
             due = present[:1]  # If the answer is lost, only a claim shows whether it went through.
@@ -154,7 +176,7 @@ class Committer(Generic[R]):
         self,
         store: OffsetStore,
         due: list[OwnedPartition[R]],
-        positions: Positions[R],
+        offsets: Positions[R],
         sent: list[PendingOutputs[R]],
         released: set[OwnedPartition[R]],
     ) -> dict[Partition, str]:
@@ -164,8 +186,11 @@ class Committer(Generic[R]):
             # With the read on a timer of its own, two workers can overwrite each other for ever.
             found = self._claims.read(asked)
             kept = [asked[p] for p in found if asked[p].state in CLAIMED]
-            commits = self._claims.commits_at(self._safe(kept, positions), released)
-            refused = self._write(store, commits, self._ready(store, sent, positions))
+            # A queue without an offset has just been opened by a reset.
+            commits = self._claims.commits_at(
+                {o: offsets.get(o.queue, o.saved) for o in kept}, released
+            )
+            refused = self._write(store, commits, self._ready(store, sent, offsets))
         except TransientError:
             self._size.note_failure(size)
             raise
@@ -173,26 +198,17 @@ class Committer(Generic[R]):
         stored = [asked[partition] for partition in commits if partition not in refused]
         for owned in stored:
             owned.stored, owned.saved = commits[owned.partition], commits[owned.partition].offset
-        done = [owned for owned in stored if owned.state is State.RELEASING and owned in released]
+        done = [
+            owned
+            for owned in stored
+            if owned.state is PartitionState.RELEASING and owned in released
+        ]
         self._assignment.revoke(done, lost=False)
         refused = dict.fromkeys(asked.keys() - found.keys(), _UNREADABLE) | refused
         refused = {p: why for p, why in refused.items() if p.topic not in self._assignment.missing}
         context.counters.commits += bool(commits.keys() - refused.keys())
         context.counters.commit_failures += bool(refused)
         return refused
-
-    def _safe(
-        self, partitions: Iterable[OwnedPartition[R]], positions: Positions[R]
-    ) -> dict[OwnedPartition[R], int]:
-        """Each position, held back before outputs that are left for later."""
-        left: dict[PartitionQueue[R], int] = {}
-        for pending in self.backlog:
-            if not all(output.delivered for output in pending.outputs):
-                left[pending.queue] = min(pending.first_offset, left.get(pending.queue, 2**63))
-        # A queue without a position has just been opened by a reset.
-        return {
-            o: min(positions.get(o.queue, o.saved), left.get(o.queue, 2**63)) for o in partitions
-        }
 
     def _write(
         self, store: OffsetStore, commits: dict[Partition, Commit], sent: list[PendingOutputs[R]]
@@ -206,3 +222,12 @@ class Committer(Generic[R]):
             self.ahead.popleft().delivered = True
             self._channel.for_application.notify()
         return refused
+
+
+def _held_back(positions: Positions[R], unsent: list[PendingOutputs[R]]) -> Positions[R]:
+    """Each position, but before any outputs that are left for a later commit."""
+    offsets = dict(positions)
+    for pending in unsent:
+        if pending.queue in offsets and not all(output.delivered for output in pending.outputs):
+            offsets[pending.queue] = min(offsets[pending.queue], pending.first_offset)
+    return offsets

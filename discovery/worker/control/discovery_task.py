@@ -130,13 +130,19 @@ class DiscoveryTask(Generic[R]):
                 raise SourceError(f"topic {topic!r} does not exist, and a bounded read cannot wait")
             if topic in named:
                 self._report(TopicMissing(topic), topic)
-        assignment.missing = missing if only is None else assignment.missing - set(only) | missing
-        self._undescribed = {
-            topic: unavailable
-            for topic, unavailable in self._undescribed.items()
-            if only is not None and topic not in only
-        } | {u.topic: u for u in changes.unavailable if only is None or is_real(u.topic)}
-        self.report_unreadable()
+        kept = frozenset() if only is None else assignment.missing.difference(only)
+        self._context.channel.missing_topics = kept | missing
+        before, self._undescribed = (
+            self._undescribed,
+            {
+                topic: unavailable
+                for topic, unavailable in self._undescribed.items()
+                if only is not None and topic not in only
+            }
+            | {u.topic: u for u in changes.unavailable if only is None or is_real(u.topic)},
+        )
+        if only is None or self._undescribed != before:
+            self.report_unreadable()
 
     def _forget_removed(self, changes: Changes, listed: Mapping[str, list[Partition]]) -> None:
         recreated, deleted = set(changes.recreated), set(changes.deleted)
@@ -151,7 +157,7 @@ class DiscoveryTask(Generic[R]):
             event: Event = PartitionsRemoved(tuple(partitions), unread)
             if topic in recreated or topic in deleted:
                 event = (TopicRecreated if topic in recreated else TopicDeleted)(topic, unread)
-            self._report(event, topic, after=queues)
+            self._report(event, topic, after=[each for q in queues for each in (*q.earlier, q)])
         self._starts.note_recreated([p for p in changes.added if p.topic in recreated])
 
     def _removed(

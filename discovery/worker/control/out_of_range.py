@@ -9,7 +9,7 @@ from discovery.model.record import R
 from discovery.worker.control.assignment import OwnedPartition
 from discovery.worker.control.context import Context
 from discovery.worker.control.discovery_task import DiscoveryTask
-from discovery.worker.control.states import State
+from discovery.worker.control.states import PartitionState
 
 _DOUBT = 0.5  # A leader can know of a recreation before the broker that describes the topic.
 
@@ -23,11 +23,14 @@ class OutOfRangeHandler(Generic[R]):
     async def examine(self) -> bool:
         """Look into the partitions that are out of range, and say whether any is undecided."""
         context, assignment, now = self._context, self._assignment, self._context.clock()
-        for owned in assignment.in_state(State.READING, State.OUT_OF_RANGE):
+        for owned in assignment.in_state(PartitionState.READING, PartitionState.OUT_OF_RANGE):
             assignment.move(
-                owned, State.OUT_OF_RANGE if owned.queue.is_out_of_range else State.READING
+                owned,
+                PartitionState.OUT_OF_RANGE
+                if owned.queue.is_out_of_range
+                else PartitionState.READING,
             )
-        if not (examined := {o: o.queue for o in assignment.in_state(State.OUT_OF_RANGE)}):
+        if not (examined := {o: o.queue for o in assignment.in_state(PartitionState.OUT_OF_RANGE)}):
             return False
         partitions, offsets = [owned.partition for owned in examined], context.connection.offsets
         earliest = await context.lookups.call(offsets.earliest, partitions)
@@ -47,7 +50,7 @@ class OutOfRangeHandler(Generic[R]):
                 and now - owned.since >= _DOUBT
             ):
                 self._declare_lost(owned, earliest[partition], latest[partition])
-        return bool(assignment.in_state(State.OUT_OF_RANGE))
+        return bool(assignment.in_state(PartitionState.OUT_OF_RANGE))
 
     def _declare_lost(self, owned: OwnedPartition[R], earliest: int, latest: int) -> None:
         self._context.counters.data_losses += 1
@@ -57,6 +60,6 @@ class OutOfRangeHandler(Generic[R]):
             self._assignment.seek(owned, earliest, DataLost(*facts), drain=True)
         else:
             # What was fetched before the gap exists nowhere else, so it is handed out first.
-            self._assignment.move(owned, State.FAILED)
+            self._assignment.move(owned, PartitionState.FAILED)
             error = QueuedEvent(DataLossError(*facts), partition.topic, after=[queue])
             self._context.channel.events.post(error)

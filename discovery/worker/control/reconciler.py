@@ -10,7 +10,7 @@ from discovery.model.partition import Partition
 from discovery.model.record import R
 from discovery.worker.control.acquirer import Acquirer
 from discovery.worker.control.context import Context
-from discovery.worker.control.states import ACTIVE, UNCLAIMED, State
+from discovery.worker.control.states import ACTIVE, UNCLAIMED, PartitionState
 
 _RELEASE_POLL = 0.02
 
@@ -61,16 +61,17 @@ class Reconciler(Generic[R]):
 
     async def _release(self) -> float:
         assignment, tuning = self._assignment, self._context.config.tuning
-        for owned in assignment.in_state(State.DRAINING):
+        for owned in assignment.in_state(PartitionState.FINISHING):
             if owned.queue.is_drained or self._context.clock() - owned.since >= tuning.stop_grace:
-                assignment.move(owned, State.RELEASING)
+                assignment.move(owned, PartitionState.RELEASING)
                 self._request_commit()
         self._forget_revoked(
             owned.partition
-            for owned in assignment.in_state(State.REVOKED)
+            for owned in assignment.in_state(PartitionState.REVOKED)
             if owned.revocation and owned.revocation.is_delivered and owned.queue.is_drained
         )
-        is_under_way = assignment.in_state(State.DRAINING, State.RELEASING)
+        assignment.forget_drained()
+        is_under_way = assignment.in_state(PartitionState.FINISHING, PartitionState.RELEASING)
         return _RELEASE_POLL if is_under_way else tuning.commit_interval
 
     def _forget_revoked(self, partitions: Iterable[Partition]) -> None:

@@ -66,8 +66,8 @@ class StartOffsets(Generic[R]):
 
     def is_draining(self, partition: Partition) -> bool:
         """Whether it has come back while its earlier records are still being worked on."""
-        earlier = self._earlier_queue(partition)
-        return earlier is not None and not earlier.is_drained
+        former = self._former_queue(partition)
+        return former is not None and not all(q.is_drained for q in (*former.earlier, former))
 
     def note_acquired(self, partition: Partition) -> None:
         """A given offset serves once: it would be wrong for a later topic of the same name."""
@@ -91,14 +91,14 @@ class StartOffsets(Generic[R]):
         cluster_id = self._context.connection.cluster_id
         committed = commit.offset_for(partition, cluster_id) if commit else None
         is_reset = commit is not None and commit.claim is None
-        if (earlier := self._earlier_queue(partition)) and not is_reset:
-            return max(earlier.position, committed or 0)
+        if (former := self._former_queue(partition)) and not is_reset:
+            return max(former.position, committed or 0)
         if commit is not None or partition not in self._given:
             return committed
         given_for, offset = self._given[partition]
         return None if partition.is_other_than(given_for.topic_id) else offset
 
-    def _earlier_queue(self, partition: Partition) -> PartitionQueue[R] | None:
+    def _former_queue(self, partition: Partition) -> PartitionQueue[R] | None:
         queue = self._deleted.get(partition)
         is_same = queue and partition.topic_id and partition.topic_id == queue.partition.topic_id
         return queue if is_same else None

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 
-class State(Enum):
+class PartitionState(Enum):
     PENDING = auto()
     """This worker should read it, and has yet to find its start offset."""
     WAITING_FOR_OWNER = auto()
@@ -13,7 +13,7 @@ class State(Enum):
     """The log does not hold its next offset, and the cause is being looked for."""
     FAILED = auto()
     """Records are lost. The worker stops once those before the gap are handed out."""
-    DRAINING = auto()
+    FINISHING = auto()
     """It is to be released once the batches in hand are finished."""
     RELEASING = auto()
     """Its last commit, which releases the claim, is due."""
@@ -22,18 +22,31 @@ class State(Enum):
 
 
 TRANSITIONS = {
-    State.PENDING: {State.WAITING_FOR_OWNER, State.READING},
-    State.WAITING_FOR_OWNER: {State.PENDING},
-    State.READING: {State.OUT_OF_RANGE, State.DRAINING, State.REVOKED},
-    State.OUT_OF_RANGE: {State.READING, State.FAILED, State.DRAINING, State.REVOKED},
-    State.FAILED: {State.READING, State.DRAINING, State.REVOKED},
-    State.DRAINING: {State.RELEASING, State.REVOKED},
-    State.RELEASING: {State.REVOKED},
-    State.REVOKED: set(),
+    PartitionState.PENDING: {PartitionState.WAITING_FOR_OWNER, PartitionState.READING},
+    PartitionState.WAITING_FOR_OWNER: {PartitionState.PENDING},
+    PartitionState.READING: {
+        PartitionState.OUT_OF_RANGE,
+        PartitionState.FINISHING,
+        PartitionState.REVOKED,
+    },
+    PartitionState.OUT_OF_RANGE: {
+        PartitionState.READING,
+        PartitionState.FAILED,
+        PartitionState.FINISHING,
+        PartitionState.REVOKED,
+    },
+    PartitionState.FAILED: {
+        PartitionState.READING,
+        PartitionState.FINISHING,
+        PartitionState.REVOKED,
+    },
+    PartitionState.FINISHING: {PartitionState.RELEASING, PartitionState.REVOKED},
+    PartitionState.RELEASING: {PartitionState.REVOKED},
+    PartitionState.REVOKED: set(),
 }
 """Besides, a partition is forgotten in any state when the source no longer has it."""
 
-UNCLAIMED = frozenset({State.PENDING, State.WAITING_FOR_OWNER})
-ACTIVE = frozenset({State.READING, State.OUT_OF_RANGE, State.FAILED})
-CLAIMED = ACTIVE | {State.DRAINING, State.RELEASING}
+UNCLAIMED = frozenset({PartitionState.PENDING, PartitionState.WAITING_FOR_OWNER})
+ACTIVE = frozenset({PartitionState.READING, PartitionState.OUT_OF_RANGE, PartitionState.FAILED})
+CLAIMED = ACTIVE | {PartitionState.FINISHING, PartitionState.RELEASING}
 """The states in which this worker commits its offset."""

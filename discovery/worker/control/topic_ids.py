@@ -35,5 +35,7 @@ class TopicIdCheck(Generic[R]):
                 if channel.checks_topic_ids:
                     queue.approved = buffer
                 queue.checked_fetches = buffer.fetches
+                if queue.offsets.due()[1:]:  # What was fetched again may have been compacted away.
+                    channel.note_change(queue)
         channel.for_application.notify()
         return CHECK_INTERVAL

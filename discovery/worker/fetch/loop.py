@@ -158,9 +158,9 @@ class FetchLoop(Generic[R]):
             self._rollbacks_dropped_at = self._clock()
 
     def _mark_unreadable(self, unavailable: Unavailable) -> None:
-        for partition, queue in self._fetching.items():
-            is_meant = unavailable.partition_id in (None, partition.id)
-            if partition.topic == unavailable.topic and is_meant:
+        topic, id = unavailable.topic, unavailable.partition_id
+        for partition in self._fetching if id is None else [Partition(topic, id)]:
+            if partition.topic == topic and (queue := self._fetching.get(partition)):
                 queue.unreadable = unavailable.error
         self._attention()
 
