@@ -290,6 +290,8 @@ class Fleet(RuleBasedStateMachine):
         return log if log and log.partition.topic_id == partition.topic_id else None
 
     def success_means_stored(self, worker, ending):
+        queues = {batch.queue for batch in self.acknowledged[worker]}
+        not_gone = {queue for queue in queues if queue.state in (OPEN, REVOKED)}
         try:
             ending()
         except (CommitError, TransientError, TimeoutError):
@@ -301,7 +303,7 @@ class Fleet(RuleBasedStateMachine):
         for batch in self.acknowledged[worker]:
             queue, partition = batch.queue, batch.partition
             # Until the worker knows that a topic is gone, it expects the gap to be read again.
-            may_be_read_again = self.log_of(partition) or queue.state in (OPEN, REVOKED)
+            may_be_read_again = self.log_of(partition) or queue in not_gone
             is_behind_a_gap = batch.first_offset >= queue.position and may_be_read_again
             if not (is_behind_a_gap and self.mode == "transactional"):
                 assert set(map(identity, batch)) <= results.keys()

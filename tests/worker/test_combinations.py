@@ -173,8 +173,8 @@ class TestGaps:
 
     def test_many_leave_no_queues_behind(self, cluster, worker):
         reader = worker()
+        reader.read()
         for _ in range(20):
-            reader.step()
             cluster.produce("a", [*"xy"])
             cluster.delete_records("a", 0, before=len(cluster.find("a", 0).records) - 1)
             idle(reader, 2)
