@@ -1,4 +1,4 @@
-"""ACLs: the least rights that docs/security.md lists, and life with one missing."""
+"""ACLs: the required ACLs that docs/security.md lists, and life with one missing."""
 
 import pytest
 
