@@ -1,8 +1,9 @@
 """The prefetched records of one partition, as a value that never changes."""
 
 import sys
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Generic, NamedTuple
 
 from discovery.model.record import R
@@ -48,7 +49,8 @@ class Chunk(NamedTuple, Generic[R]):
     def part(self, start: int, stop: int) -> "Chunk[R]":
         """The records between two indexes, with their share of the bytes."""
         records, next_offset, size = self
-        count = len(records)
+        if stop - start == (count := len(records)):
+            return self
         if stop < count:
             next_offset = records[stop].offset()
         return Chunk(records[start:stop], next_offset, size * stop // count - size * start // count)
@@ -72,8 +74,13 @@ class Buffer(NamedTuple, Generic[R]):
 
     @property
     def size(self) -> Size:
-        chunks = self.chunks
-        return Size(sum([len(c.records) for c in chunks]), sum([c.bytes for c in chunks]))
+        if not (chunks := self.chunks):
+            return NOTHING
+        first, passed = chunks[0], chunks[0].index_of(self.start)
+        return Size(
+            sum([len(chunk.records) for chunk in chunks]) - passed,
+            sum([chunk.bytes for chunk in chunks]) - first.bytes * passed // len(first.records),
+        )
 
     def extended(self, records: list[R], next_offset: int, size: int) -> "Buffer[R]":
         chunks = self.chunks
@@ -88,21 +95,22 @@ class Buffer(NamedTuple, Generic[R]):
         """Without the earlier records. It is empty if it does not reach back, or on, to `start`."""
         if not self.start <= start <= self.end:
             return Buffer(start, start, (), self.fetches)
-        return self if start == self.start else self.between(start, self.end)
+        if start == self.start:
+            return self
+        chunks = self.chunks[bisect_right(self.chunks, start, key=attrgetter("next_offset")) :]
+        # Copying a list touches every record, so a chunk is cut only once most of it has passed.
+        if chunks and 2 * (passed := chunks[0].index_of(start)) > (count := len(chunks[0].records)):
+            chunks = (chunks[0].part(passed, count), *chunks[1:]) if passed < count else chunks[1:]
+        return Buffer(start, self.end, chunks, self.fetches)
 
     def emptied(self) -> "Buffer[R]":
         return Buffer(self.start, self.skip_gap(self.start), (), self.fetches)
 
-    def between(self, start: int, end: int) -> "Buffer[R]":
-        """Without the records outside these offsets, which must lie within its own."""
-        chunks = []
-        for chunk in self.chunks:
-            first, last = chunk.index_of(start), chunk.index_of(end)
-            if first < last:
-                chunks.append(
-                    chunk if last - first == len(chunk.records) else chunk.part(first, last)
-                )
-        return Buffer(start, end, tuple(chunks), self.fetches)
+    def ending_at(self, end: int) -> "Buffer[R]":
+        """Without the later records."""
+        stops = ((chunk, chunk.index_of(end)) for chunk in self.chunks)
+        chunks = tuple(chunk.part(0, stop) for chunk, stop in stops if stop)
+        return Buffer(self.start, end, chunks, self.fetches)
 
     def read(self, start: int, stop: int, limit: Size) -> Chunk[R] | None:
         """The first records from `start` and before `stop`: within `limit`, but one at least."""

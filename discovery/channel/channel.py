@@ -168,7 +168,6 @@ class Channel(Generic[R]):
 def sizes_in(queue: PartitionQueue[R]) -> tuple[Size, list[Size]]:
     """Of the records that wait in `queue`, and of each batch in hand."""
     buffer, (due, in_hand) = queue.buffer, queue.offsets.snapshot()
-    buffer = buffer.starting_at(buffered_from(due))
-    chunks = [*buffer.chunks, *filter(None, (offsets.chunk for offsets in due))]
-    waiting = total(() if queue.is_discarded else (chunk.size for chunk in chunks))
+    sizes = [buffer.starting_at(buffered_from(due)).size, *(c.size for o in due if (c := o.chunk))]
+    waiting = total(() if queue.is_discarded else sizes)
     return waiting, [Size(len(batch), batch.bytes) for batch in in_hand]

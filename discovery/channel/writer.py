@@ -94,7 +94,7 @@ class ChannelWriter(Generic[R]):
             if not (kept := buffer.read(buffer.start, NO_END, budget)):
                 continue
             if len(kept.records) < size.records:
-                self._rewind(queue, buffer.between(buffer.start, kept.next_offset))
+                self._rewind(queue, buffer.ending_at(kept.next_offset))
             elif not self._has_backlog(queue):
                 continue
             self._cut_to[queue] = len(kept.records)

@@ -135,7 +135,7 @@ class Threads(Generic[R]):
         try:
             self._guarded(lambda: self._retrying(lambda _: self._is_closing())(fetch))
         finally:
-            self._engine.connection.reader.close()
+            self._guarded(self._engine.connection.reader.close)
 
     def _run_watchdog(self) -> None:
         engine = self._engine

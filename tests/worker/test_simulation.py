@@ -50,7 +50,7 @@ def release_and_read_on(assignment, partitions):
     for owned in partitions:
         assignment.move(owned, PartitionState.FINISHING)
         assignment.move(owned, PartitionState.RELEASING)
-        owned.queue.close = lambda _: None
+        owned.queue.close = lambda *_, **__: None
 
 
 def judge_without_resets(*arguments):

@@ -59,9 +59,10 @@ def test_assigning_new_topics_leaves_no_errors_behind(kafka, name):
     settings = Settings(kafka.config)
     with closing(Fetcher(settings, {}, ErrorTracker(settings), Backlog())) as fetcher:
         before = count_live(KafkaError)
-        for n in range(50):
+        for n in range(200):
             fetcher.assign({Partition(f"{name}-{n}", 0): 0})
-        assert count_live(KafkaError) <= before
+        # Fewer than 32 are kept at any time, to find out whether the method leaks.
+        assert count_live(KafkaError) < before + 32
 
 
 def errors_left_by(consumer, call):
