@@ -31,8 +31,8 @@ class OffsetRange(Generic[R]):
 
     def remaining(self) -> "OffsetRange[R]":
         remaining = self
-        while rest := remaining.rest.get():
-            remaining = rest
+        while remaining.rest:
+            remaining = remaining.rest[0]
         return remaining
 
 
@@ -85,7 +85,7 @@ class BufferedBatch(Batch[R]):
     def ack(self) -> None:
         queue, channel = self.queue, self.queue.channel
         channel.fork_guard.check()
-        if self.outcome.get() is None:
+        if not self.outcome:
             outcome: Outcome[R] = "done"
             if outputs := self.outputs:
                 size = Size(len(self._records), sum([output.size for output in outputs]))
@@ -102,7 +102,7 @@ class BufferedBatch(Batch[R]):
         channel.fork_guard.check()
         if not self.reserve():
             self.outcome.set("done")  # Another batch has its offsets, so nothing comes again.
-        elif self.outcome.get() is None:
+        elif not self.outcome:
             queue.offsets.expect_rollback(self)
             chunk = Chunk(self._records, self.next_offset, self.bytes)
             offsets = OffsetRange(self.first_offset, self.next_offset, chunk)
@@ -118,5 +118,5 @@ class BufferedBatch(Batch[R]):
         channel.fork_guard.check()
         if channel.send_refusal:
             raise ConfigError(channel.send_refusal)
-        if self.outcome.get() is not None:
+        if self.outcome:
             raise ClosedError("this batch is finished or rolled back: send before either")

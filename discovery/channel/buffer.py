@@ -3,6 +3,7 @@
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Generic, NamedTuple
 
@@ -25,8 +26,9 @@ def total(sizes: Iterable[Size]) -> Size:
     return Size(*map(sum, zip(NOTHING, *sizes, strict=True)))
 
 
-class Chunk(NamedTuple, Generic[R]):
-    """Consecutive records; never none."""
+@dataclass(slots=True)
+class Chunk(Generic[R]):
+    """Consecutive records, one at least. It is never changed."""
 
     records: list[R]
     next_offset: int
@@ -48,7 +50,7 @@ class Chunk(NamedTuple, Generic[R]):
 
     def part(self, start: int, stop: int) -> "Chunk[R]":
         """The records between two indexes, with their share of the bytes."""
-        records, next_offset, size = self
+        records, next_offset, size = self.records, self.next_offset, self.bytes
         if stop - start == (count := len(records)):
             return self
         if stop < count:
@@ -59,7 +61,8 @@ class Chunk(NamedTuple, Generic[R]):
         return Chunk(self.records + later.records, later.next_offset, self.bytes + later.bytes)
 
 
-class Buffer(NamedTuple, Generic[R]):
+@dataclass(slots=True)
+class Buffer(Generic[R]):
     """Every record that the log has from offset `start` up to `end`.
 
     It is a cache of the log: which offsets are handed out next does not depend on it. So the fetch
@@ -116,8 +119,12 @@ class Buffer(NamedTuple, Generic[R]):
         """The first records from `start` and before `stop`: within `limit`, but one at least."""
         if start < self.start:
             return None
-        found: Chunk[R] | None = None
         records, size = limit
+        if start == self.start and stop == NO_END and len(self.chunks) == 1:  # The usual case.
+            whole = self.chunks[0]
+            if len(whole.records) <= records and whole.bytes <= size and not whole.index_of(start):
+                return whole
+        found: Chunk[R] | None = None
         for chunk in self.chunks:
             if chunk.next_offset <= start:
                 continue

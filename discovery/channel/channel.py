@@ -24,7 +24,7 @@ _BATCHES_BY_SIZE = 32  # So that a few stuck batches of large records cannot fil
 class Counters:
     put_attempts: int = 0
     put_successes: int = 0
-    take_attempts: Total = field(default_factory=Total)
+    take_attempts: int = 0
     acknowledged: Total = field(default_factory=Total)
     acknowledged_bytes: Total = field(default_factory=Total)
     rollbacks: Total = field(default_factory=Total)
@@ -86,7 +86,7 @@ class Channel(Generic[R]):
             if is_new_round:
                 self._turns = iter([*self.unpaused.copy()])
             for queue in self._turns:
-                if queue.is_paused:
+                if queue.partition in self.pauses:
                     continue
                 offsets = queue.offsets
                 due, in_hand = offsets.snapshot() if exclusive else (offsets.due(), ())
@@ -94,10 +94,10 @@ class Channel(Generic[R]):
                     has_met_busy = True
                 elif batch := queue.take(receipts, due[0], self.batch_limit):
                     self.has_idle_handler = False
-                    self.counters.take_attempts.add(len(batch))
+                    self.counters.take_attempts += len(batch)
                     return batch
         self.has_idle_handler = has_met_busy
-        self.counters.take_attempts.add(1)
+        self.counters.take_attempts += 1
         return None
 
     def note_change(self, queue: PartitionQueue[R]) -> None:
@@ -117,7 +117,7 @@ class Channel(Generic[R]):
 
     def pending_outputs(self) -> list[PendingOutputs[R]]:
         """Of the acknowledged batches, in that order. From any thread."""
-        outcomes = [(outputs, outcome.get()) for outputs, outcome in self._outputs.copy().items()]
+        outcomes = [(outputs, outcome.value) for outputs, outcome in self._outputs.copy().items()]
         for outputs, outcome in outcomes:
             if outcome is not None and outcome is not outputs:
                 self._outputs.pop(outputs, None)
@@ -158,7 +158,7 @@ class Channel(Generic[R]):
             held_bytes=waiting.bytes + in_hand.bytes + outputs.bytes,
             put_attempts=counters.put_attempts,
             put_successes=counters.put_successes,
-            take_attempts=int(counters.take_attempts),
+            take_attempts=counters.take_attempts,
             take_successes=int(counters.acknowledged),
             rollbacks=int(counters.rollbacks),
             finished_bytes=int(counters.acknowledged_bytes),

@@ -27,7 +27,7 @@ class OffsetTracker(Generic[R]):
         self._rolled_back[batch] = None
 
     def forget_if_done(self, batch: BufferedBatch[R]) -> None:
-        if batch.outcome.get() is not None and not _to_redeliver(batch):
+        if batch.outcome and not (batch in self._rolled_back and _to_redeliver(batch)):
             self._rolled_back.pop(batch, None)
             self._unfinished.pop(batch, None)
 
@@ -35,12 +35,16 @@ class OffsetTracker(Generic[R]):
         """What is yet to be handed out, in order. The last is the rest of the log."""
         return self._due()[0]
 
+    def is_idle_at(self, offset: int) -> bool:
+        """Whether everything before `offset` is finished, and nothing after it is handed out."""
+        return self._rest_of_log.remaining().start == offset and not self._unfinished
+
     def snapshot(self) -> tuple[list[OffsetRange[R]], list[BufferedBatch[R]]]:
         """`due`, and the batches in hand. Every unfinished offset is in one of the two."""
         due, rolled_back = self._due()
         in_hand = []
         for batch in self._unfinished.copy():
-            if not isinstance(batch.outcome.get(), OffsetRange | None):
+            if not isinstance(batch.outcome.value, OffsetRange | None):
                 self.forget_if_done(batch)
             elif batch not in rolled_back:
                 in_hand.append(batch)
@@ -60,7 +64,7 @@ class OffsetTracker(Generic[R]):
 
 
 def _to_redeliver(batch: BufferedBatch[R]) -> OffsetRange[R] | None:
-    outcome = batch.outcome.get()
+    outcome = batch.outcome.value
     if not isinstance(outcome, OffsetRange):
         return None
     remaining = outcome.remaining()

@@ -29,6 +29,9 @@ class Pauses:
             return False
         return paused.get((partition.topic, partition.id), (partition.topic, None) in paused)
 
+    def __bool__(self) -> bool:
+        return bool(self._paused)
+
     def set(self, targets: Collection[Partition | str], paused: bool) -> None:
         """Pause or resume partitions, or whole topics with the partitions they may yet get."""
         for target in targets:

@@ -25,6 +25,9 @@ class QueueState(Enum):
     """Nothing more is handed out, and another worker reads on from the committed offset."""
 
 
+_DISCARDED = QueueState.DISCARDED, QueueState.REVOKED
+
+
 class PartitionQueue(Generic[R]):
     """One unbroken stretch of reading a partition. Any thread may read it.
 
@@ -80,8 +83,9 @@ class PartitionQueue(Generic[R]):
             return None
         receipts.append(batch := BufferedBatch(self, offsets, chunk))
         # Checked again, or the control thread might release a partition that has a batch in hand.
-        if batch.reserve() and not self.is_discarded:
-            self.channel.note_change(self)
+        if batch.reserve() and self.state not in _DISCARDED:
+            if self.paused_for:  # Its backlog may be worked down now.
+                self.channel.note_change(self)
             return batch
         batch.rollback()
         receipts.pop()
@@ -120,7 +124,7 @@ class PartitionQueue(Generic[R]):
 
     @property
     def is_discarded(self) -> bool:
-        return self.state in (QueueState.DISCARDED, QueueState.REVOKED)
+        return self.state in _DISCARDED
 
     @property
     def is_paused(self) -> bool:
@@ -182,7 +186,7 @@ class PartitionQueue(Generic[R]):
         return min([buffer.skip_gap(due[0].start), *(batch.first_offset for batch in in_hand)])
 
     def _read(self, buffer: Buffer[R], offsets: OffsetRange[R], limit: Size) -> Chunk[R] | None:
-        if self.is_discarded:
+        if self.state in _DISCARDED:
             return None
         return offsets.chunk or buffer.read(offsets.start, offsets.stop, limit)
 

@@ -9,7 +9,7 @@ from discovery.channel.batch import OffsetRange
 from discovery.channel.buffer import NO_END, NOTHING, ONE_RECORD, Buffer, Size, total
 from discovery.channel.channel import Channel
 from discovery.channel.pauses import PauseReason
-from discovery.channel.queue import PartitionQueue, buffered_from
+from discovery.channel.queue import PartitionQueue, QueueState, buffered_from
 from discovery.model.record import R
 from discovery.runtime.atomic import pop_all
 from discovery.source import Fetched
@@ -27,7 +27,7 @@ class ChannelWriter(Generic[R]):
         self._open: set[PartitionQueue[R]] = set()
         self._pauses = channel.pauses.copy()
         self._cut_to: dict[PartitionQueue[R], int] = {}  # Those paused for backpressure.
-        self._used = NOTHING
+        self._records = self._bytes = 0
 
     def has_room(self, count: int) -> bool:
         return not count or self._channel.has_room(self._used_with_outputs(), count)
@@ -67,9 +67,13 @@ class ChannelWriter(Generic[R]):
             self._pauses = pauses
         changed = pop_all(channel.changed)
         for queue in changed:
+            if self._free_if_caught_up(queue):
+                continue
             (self._open.add if queue.is_open else self._open.discard)(queue)
             queue.set_paused(PauseReason.APPLICATION, queue.partition in pauses)
             self._free(queue)
+            if queue in channel.unpaused and queue.partition.topic in topics:
+                channel.for_application.notify()
         return changed
 
     def drop_paused(self) -> None:
@@ -103,7 +107,10 @@ class ChannelWriter(Generic[R]):
     def _drop_all_of(self, queues: Iterable[PartitionQueue[R]]) -> bool:
         outputs, has_dropped = self._outputs_size(), False
         for queue in queues:
-            if self._fill(total([self._used, outputs])) <= _FILL_AFTER_DROPPING:
+            if (
+                self._fill(total([Size(self._records, self._bytes), outputs]))
+                <= _FILL_AFTER_DROPPING
+            ):
                 break
             if queue.buffer.chunks:
                 self._rewind(queue, queue.buffer.emptied())
@@ -111,6 +118,18 @@ class ChannelWriter(Generic[R]):
                 due[0].chunk, has_dropped = None, True
             self._free(queue)
         return has_dropped
+
+    def _free_if_caught_up(self, queue: PartitionQueue[R]) -> bool:
+        """A shortcut through `_free`, for an application that keeps up with a trickle."""
+        channel, end = self._channel, queue.buffer.end
+        is_plain = queue.state is QueueState.OPEN and not (queue.paused_for or self._pauses)
+        if not (is_plain and queue in channel.unpaused and queue.offsets.is_idle_at(end)):
+            return False
+        queue.buffer = Buffer(end, end, (), queue.buffer.fetches)
+        if queue.approved:
+            channel.unchecked.add(queue)
+        self._uncount(queue)
+        return True
 
     def _free(self, queue: PartitionQueue[R]) -> None:
         """Let go of the records that no longer wait to be handed out, and count the rest."""
@@ -130,8 +149,7 @@ class ChannelWriter(Generic[R]):
             sizes += rolled_back
         self._count(queue, total(sizes))
         if not (in_hand or buffered.records or rolled_back or queue.has_records_ready):
-            del self._channel.occupied[queue]
-            self._channel.unpaused.pop(queue, None)
+            self._uncount(queue)
         if buffered.records < self._cut_to.get(queue, 0) and not self._has_backlog(queue):
             del self._cut_to[queue]
         queue.set_paused(PauseReason.BACKPRESSURE, queue in self._cut_to)
@@ -161,14 +179,19 @@ class ChannelWriter(Generic[R]):
 
     def _count(self, queue: PartitionQueue[R], size: Size) -> None:
         channel = self._channel
-        before, (records, used) = channel.occupied.get(queue, NOTHING), self._used
-        self._used = Size(records + size.records - before.records, used + size.bytes - before.bytes)
+        before = channel.occupied.get(queue, NOTHING)
+        self._records += size.records - before.records
+        self._bytes += size.bytes - before.bytes
         channel.occupied[queue] = size
-        if PauseReason.APPLICATION in queue.paused_for:
+        if queue.paused_for and PauseReason.APPLICATION in queue.paused_for:
             channel.unpaused.pop(queue, None)
         elif queue not in channel.unpaused:
             channel.unpaused[queue] = None
-            channel.for_application.notify()
+
+    def _uncount(self, queue: PartitionQueue[R]) -> None:
+        records, size = self._channel.occupied.pop(queue)
+        self._records, self._bytes = self._records - records, self._bytes - size
+        self._channel.unpaused.pop(queue, None)
 
     def _refetchable(self) -> list[PartitionQueue[R]]:
         return list(filter(_can_be_refetched, self._channel.occupied))
@@ -183,7 +206,7 @@ class ChannelWriter(Generic[R]):
         return total(each.size for each in pending if not _is_held_up(each.queue))
 
     def _used_with_outputs(self) -> Size:
-        return total([self._used, self._outputs_size()])
+        return total([Size(self._records, self._bytes), self._outputs_size()])
 
     def _fill(self, size: Size) -> float:
         capacity = self._channel.capacity

@@ -5,25 +5,23 @@ is one operation on a built-in dict, which either happens or does not, also with
 """
 
 from threading import get_ident
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
 
-class SetOnce(Generic[T]):
+class SetOnce(dict[int, T]):
     """A value that the first caller of `set` decides."""
 
-    __slots__ = ("_cell",)
-
-    def __init__(self) -> None:
-        self._cell: dict[int, T] = {}
+    __slots__ = ()
 
     def set(self, value: T) -> bool:
         """Say whether it now holds this very value."""
-        return self._cell.setdefault(0, value) is value
+        return self.setdefault(0, value) is value
 
-    def get(self) -> T | None:
-        return self._cell.get(0)
+    @property
+    def value(self) -> T | None:
+        return self.get(0)
 
 
 class Total:

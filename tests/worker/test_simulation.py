@@ -38,7 +38,7 @@ def test_the_guarantees_hold(mode, examples):
 
 
 def drop_without_rewinding(writer, queue, buffer):
-    queue.buffer = buffer._replace(end=max(buffer.end, queue.buffer.end))
+    queue.buffer = replace(buffer, end=max(buffer.end, queue.buffer.end))
 
 
 def ready_unless_missing(self, store, pending, positions):
