@@ -30,7 +30,7 @@ class ChannelWriter(Generic[R]):
         self._records = self._bytes = 0
 
     def has_room(self, count: int) -> bool:
-        return not count or self._channel.has_room(self._used_with_outputs(), count)
+        return not count or self._channel.has_room(self._used_with(self._outputs_size()), count)
 
     def put(self, fetches: Sequence[tuple[PartitionQueue[R], Fetched[R]]]) -> bool:
         """Put all of them or, if there is no room, none."""
@@ -88,7 +88,7 @@ class ChannelWriter(Generic[R]):
         """Pause each partition that has a backlog, and cut it back to an equal budget."""
         channel, queues = self._channel, self._refetchable()
         sizes = [queue.buffer.size for queue in queues]
-        others = Size(*map(sub, self._used_with_outputs(), total(sizes)))
+        others = Size(*map(sub, self._used_with(self._outputs_size()), total(sizes)))
         share = equal_share(list(map(self._fill, sizes)), _FILL_AFTER_DROPPING - self._fill(others))
         # A next batch soon makes room by itself, unless its partition's handler is stuck.
         least = ONE_RECORD if channel.has_idle_handler else channel.batch_limit
@@ -107,10 +107,7 @@ class ChannelWriter(Generic[R]):
     def _drop_all_of(self, queues: Iterable[PartitionQueue[R]]) -> bool:
         outputs, has_dropped = self._outputs_size(), False
         for queue in queues:
-            if (
-                self._fill(total([Size(self._records, self._bytes), outputs]))
-                <= _FILL_AFTER_DROPPING
-            ):
+            if self._fill(self._used_with(outputs)) <= _FILL_AFTER_DROPPING:
                 break
             if queue.buffer.chunks:
                 self._rewind(queue, queue.buffer.emptied())
@@ -205,8 +202,8 @@ class ChannelWriter(Generic[R]):
         pending = self._channel.pending_outputs()
         return total(each.size for each in pending if not _is_held_up(each.queue))
 
-    def _used_with_outputs(self) -> Size:
-        return total([Size(self._records, self._bytes), self._outputs_size()])
+    def _used_with(self, outputs: Size) -> Size:
+        return Size(self._records + outputs.records, self._bytes + outputs.bytes)
 
     def _fill(self, size: Size) -> float:
         capacity = self._channel.capacity

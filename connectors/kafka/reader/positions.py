@@ -11,7 +11,7 @@ from connectors.kafka.reader.poll_result import Key, Records
 from discovery import Partition
 from discovery.source import Fetched, LeaderEpoch, header_pairs
 
-_READ_BYTES = 2**19  # So that a read is still in the processor's cache when it is used.
+_READ_BYTES = 2**21  # Enough to pay for the hand-over to the application's thread.
 _SAMPLE_FROM, _STRIDE = 128, 13
 _RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
