@@ -81,7 +81,10 @@ class OutputProducer:
     def producer(self) -> Producer:
         if self._producer is None:
             forced = _FORCED | self.extra | self._batching.settings | {"error_cb": self._errors}
-            self._producer = self._settings.client(Producer, _DEFAULTS, forced)
+            # A request that times out begins again, so it may take as long as the whole write.
+            longest = self.extra.get("transaction.timeout.ms", 1000 * self._flush_timeout.seconds)
+            defaults = _DEFAULTS | {"socket.timeout.ms": min(int(longest), 300_000)}
+            self._producer = self._settings.client(Producer, defaults, forced)
         return self._producer
 
     def deliver(self, outputs: Sequence[Output]) -> None:

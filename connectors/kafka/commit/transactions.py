@@ -138,6 +138,9 @@ class TransactionalStore(KafkaStore):
         if self._must_replace:
             self._replace_producer()  # The next one aborts what this one has left open.
         with self._translating():
+            if self._must_abort:
+                self._outputs.producer.abort_transaction(TIMEOUT)
+                self._must_abort, self._committing = False, None
             if self._committing:
                 commits, outputs = self._committing
                 if self._ready:  # After a timeout, only asking again tells its fate.
@@ -147,9 +150,6 @@ class TransactionalStore(KafkaStore):
                     for output in outputs:
                         output.delivered = True
                 self._committing = None
-            if self._must_abort:
-                self._outputs.producer.abort_transaction(TIMEOUT)
-                self._must_abort = False
         self._began = None
 
     @contextmanager
@@ -180,8 +180,10 @@ class TransactionalStore(KafkaStore):
             )
         if code == KafkaError.INVALID_PRODUCER_ID_MAPPING:
             return self._start_over("the broker has let the transactional id expire")
+        if code == KafkaError.INVALID_TXN_STATE:  # The stored claims will tell how it has ended.
+            return self._start_over(f"the coordinator has ended it already ({cause})")
         if error.txn_requires_abort():
-            self._must_abort, self._committing = True, None
+            self._must_abort = True
         elif not error.retriable():
             return self._judge_fatal(code, cause)
         return TransientError(f"the transaction did not go through yet: {cause}")

@@ -1,8 +1,11 @@
 import time
 from signal import SIGCONT, SIGSTOP
 
+import pytest
+from confluent_kafka import KafkaError, KafkaException
+
 from discovery import FencedError
-from tests.connectors.kafka.applications import offsets
+from tests.connectors.kafka.applications import offsets, read_topic, worker_on
 from tests.connectors.kafka.shouting import Shouting, wait_until_stopped
 from tests.support import wait_until
 
@@ -51,3 +54,34 @@ def test_losing_the_groups_coordinator_for_good(three_nodes, name):
             worker.send_signal(SIGCONT)
             job.wait_for_progress()
         job.check(written, worker)
+
+
+@pytest.mark.parametrize("ended_by", ["commit_transaction", "abort_transaction"])
+def test_a_transaction_that_the_coordinator_has_already_ended(kafka, name, ended_by):
+    """As it answers when a transaction's first request was lost, and the client then aborts."""
+
+    class Refused:
+        def __getattr__(self, attribute):
+            return getattr(real, attribute)
+
+        def __len__(self):
+            return len(real)
+
+        def commit_transaction(self, timeout):
+            getattr(real, ended_by)(timeout)
+            raise KafkaException(KafkaError(KafkaError.INVALID_TXN_STATE, fatal=True))
+
+    for topic in ("in", "out"):
+        kafka.create_topic(f"{name}-{topic}")
+    kafka.produce(f"{name}-in", ["x"])
+    with worker_on(
+        kafka, name, exactly_once=True, commit_interval=60, heartbeat_interval=60
+    ) as worker:
+        batch, outputs = worker.poll(30), worker._engine.connection.store._outputs
+        worker.commit(30)
+        real, outputs._producer = outputs._producer, Refused()
+        batch.send(f"{name}-out", "X")
+        batch.ack()
+        worker.commit(60)
+        assert worker.status().counters.commit_failures
+    assert len(read_topic(kafka, f"{name}-out")) == offsets(kafka, name)[f"{name}-in", 0] == 1
