@@ -71,7 +71,9 @@ def test_one_batchs_outputs_may_take_longer_than_the_usual_timeouts(proxied, nam
         worker.run(lambda batch: batch.send(f"{name}-out", bytes(3_000_000)))
         worker.commit(300)
     proxied.heal_links()
-    assert len(read_topic(proxied, f"{name}-out")) == 1
+    # Without a transaction, a write that has timed out may still arrive.
+    copies = len(read_topic(proxied, f"{name}-out"))
+    assert copies == 1 if exactly_once else copies >= 1
 
 
 def test_transactions_go_on_once_every_broker_has_a_new_address(proxied, name):
