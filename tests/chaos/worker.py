@@ -9,14 +9,15 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 
 import msgspec
 
 from connectors.kafka import KafkaSource
-from discovery import Batch, Shard, Topics, Worker, ownership
+from discovery import Batch, Shard, SourceError, Topics, Worker, ownership
 from tests.chaos.plan import Plan, is_poison
 from tests.chaos.traffic import life_of
 
@@ -37,12 +38,24 @@ def main(servers: str, shard: str, journal_path: str, plan_json: str) -> None:
     config = {"bootstrap.servers": servers, "group.id": plan.group}
     source = KafkaSource(config, exactly_once=plan.exactly_once)
     topics = Topics.matching(rf"{plan.input_prefix}\d+")
-    worker = Worker(source, topics, Shard.parse(shard), rule=ownership.spread)
+    new_worker = partial(Worker, source, topics, Shard.parse(shard), rule=ownership.spread)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: worker.stop())
-    with worker:
+    with closing(_opened(new_worker)) as worker:
+        signal.signal(signal.SIGTERM, lambda *_: worker.stop())
         print("open", flush=True)
         worker.run(handle, dead_letter_topic=dead_letter_topic)
+
+
+def _opened(new_worker: Callable[[], Worker]) -> Worker:
+    """A worker that starts while no broker answers gives up, for its supervisor to try again."""
+    while True:
+        try:
+            (worker := new_worker()).open()
+            return worker
+        except SourceError as error:
+            if not str(error).startswith("cannot reach Kafka"):
+                raise
+            logging.warning("%s", error)
 
 
 def _write_journal(plan: Plan, journal: int, batch: Batch) -> None:
