@@ -28,6 +28,7 @@ from discovery.worker.control.bounded_read import EndOfRead
 from discovery.worker.control.context import Context
 from discovery.worker.control.loop import ControlLoop
 from discovery.worker.fetch.loop import FetchLoop
+from discovery.worker.fetch.retrying_reader import RetryingReader
 from discovery.worker.stalls import StallWatchdog
 
 log = logging.getLogger("discovery")
@@ -74,13 +75,14 @@ class Engine(Generic[R]):
         context = Context(
             config, connection, channel, assignment, Scheduler(clock), clock, wall_clock
         )
-        self.control = control = ControlLoop(
-            context, config.owner(instance or _new_instance()), hints
+        me, reader = (
+            config.owner(instance or _new_instance()),
+            RetryingReader(connection.reader, clock),
         )
+        self.control = control = ControlLoop(context, me, hints, reader.reading)
         self.fetch = FetchLoop(
-            connection.reader, channel, control.call_attention, control.request_check, clock
+            reader, channel, control.request_examination, control.request_check, clock
         )
-        control.reader_backoff = self.fetch.reader.reading
         self.watchdog = StallWatchdog(control, self.fetch)
         self.notifier = channel.for_application
         self.wakeup = Wakeup(self.notifier)

@@ -62,8 +62,9 @@ class ErrorTracker:
         problem = f"cannot reach Kafka at {self._settings.servers}"
         if self.all_down and self._recent() is None:  # A hang-up is the one failure not reported.
             return (
-                f"{problem}: it accepts the connection and then hangs up or is silent; check that it is a "
-                f"Kafka listener for security.protocol={self._settings.protocol}"
+                f"{problem}: it accepts the connection and then hangs up or is silent; check "
+                "the network, and that it is a Kafka listener for "
+                f"security.protocol={self._settings.protocol}"
             )
         return self._explain(problem)
 

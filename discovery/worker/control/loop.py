@@ -40,11 +40,13 @@ class ControlLoop(Generic[R]):
     lookup thread, so that a heartbeat waits for none of them.
     """
 
-    def __init__(self, context: Context[R], me: Owner, hints: Hints | None) -> None:
+    def __init__(
+        self, context: Context[R], me: Owner, hints: Hints | None, reading: Backoff
+    ) -> None:
         self.context, scheduler = context, context.scheduler
         self.outage: TransientError | None = None
         """Why the worker is cut off from the source, while it is."""
-        self.reader_backoff = Backoff()
+        self._reading = reading  # The fetch thread's, since its failures count too.
         self._disconnected_since = 0.0
         self.claims, self._starts = ClaimKeeper(context, me), StartOffsets(context)
         acquirer = Acquirer(context, self.claims, self._starts)
@@ -85,7 +87,7 @@ class ControlLoop(Generic[R]):
         """Have the ids of the topics with new records checked. From any thread."""
         self.context.scheduler.request(self._checking)
 
-    def call_attention(self) -> None:
+    def request_examination(self) -> None:
         """Have the queues looked at. From any thread."""
         self.context.scheduler.request(self._examining)
 
@@ -106,7 +108,7 @@ class ControlLoop(Generic[R]):
     async def _check_topic_ids(self) -> float:
         rest = await self._topic_ids.check()
         if self._bounded_read:
-            self.call_attention()
+            self.request_examination()
         return rest
 
     async def _examine_queues(self) -> float:
@@ -139,7 +141,7 @@ class ControlLoop(Generic[R]):
 
     def _report_contact(self) -> None:
         context, now = self.context, self.context.clock()
-        backoffs = [self.reader_backoff, *(task.backoff for task in context.scheduler.tasks)]
+        backoffs = [self._reading, *(task.backoff for task in context.scheduler.tasks)]
         failing = [(each.since, failure) for each in backoffs if (failure := each.failure)]
         if now - self._measuring.began >= _LONGEST_LOOKUP:
             failing.append((self._measuring.began, TransientError("a lookup does not return")))

@@ -47,6 +47,8 @@ async def _tick(notifier: Notifier) -> None:
 
 
 class AsyncRunner(Runner[R]):
+    """Owns the handlers' tasks. On the event loop that awaits `run_async`."""
+
     _cancelling = False
 
     async def run(self) -> None:

@@ -13,6 +13,8 @@ from discovery.worker.delivery.runner import Runner
 
 
 class ThreadRunner(Runner[R]):
+    """Owns the handlers' threads, if there are several. On the thread that called `run`."""
+
     def run(self) -> None:
         with stopping_on_signals(self._engine.stop):
             if self._slots > 1:

@@ -10,7 +10,7 @@ from discovery.channel.writer import ChannelWriter
 from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import R
 from discovery.runtime.waiting import Clock
-from discovery.source import Fetched, OutOfRange, Reader
+from discovery.source import Fetched, OutOfRange
 from discovery.worker.fetch.retrying_reader import RetryingReader
 
 _MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
@@ -22,24 +22,24 @@ _RECOUNT_INTERVAL = 1.0
 class FetchLoop(Generic[R]):
     """Owns the reader, and keeps its assignment equal to the queues that want records.
 
-    Only the fetch thread calls it. It calls `attention` when a queue is out of range, unreadable or
+    Only the fetch thread calls it. It calls `examine` when a queue is out of range, unreadable or
     at its end, or outputs fill the channel, and `check` when records wait for approval.
     """
 
     def __init__(
         self,
-        reader: Reader[R],
+        reader: RetryingReader[R],
         channel: Channel[R],
-        attention: Callable[[], None],
+        examine: Callable[[], None],
         check: Callable[[], None],
         clock: Clock,
     ) -> None:
-        self.reader = RetryingReader(reader, clock)
+        self.reader = reader
         self.step_began = math.inf
         self.arrived_at = self.backlog_at = -math.inf
         """When records last came, and when there were last more than could be taken at once."""
         self._channel, self._writer = channel, ChannelWriter(channel)
-        self._attention, self._check, self._clock = attention, check, clock
+        self._examine, self._check, self._clock = examine, check, clock
         self._per_read = max(1, min(_MOST_PER_READ, channel.capacity.records // 4))
         self._fetching: dict[Partition, PartitionQueue[R]] = {}
         self._staged: list[tuple[PartitionQueue[R], Fetched[R]]] = []  # Read, and not yet put.
@@ -70,7 +70,7 @@ class FetchLoop(Generic[R]):
                 queue.is_out_of_range = True
                 channel.changed.add(queue)
             self._out_of_range.clear()
-            self._attention()
+            self._examine()
 
     def _wait_for(self, condition: Callable[[], bool], timeout: float) -> bool:
         def look() -> bool:
@@ -134,7 +134,7 @@ class FetchLoop(Generic[R]):
         if self._channel.checks_topic_ids:
             self._check()
         if any(queue.is_fetched_to_end for queue, _ in staged):
-            self._attention()
+            self._examine()
         return True
 
     def _relieve_backpressure(self) -> None:
@@ -143,7 +143,7 @@ class FetchLoop(Generic[R]):
         That costs a second fetch of what was prefetched, so it waits for a likely victim.
         """
         if self._channel.pending_outputs():
-            self._attention()
+            self._examine()
         now = self.backlog_at = self._clock()
         if self._full_since is None:
             self._full_since = now
@@ -162,7 +162,7 @@ class FetchLoop(Generic[R]):
         for partition in self._fetching if id is None else [Partition(topic, id)]:
             if partition.topic == topic and (queue := self._fetching.get(partition)):
                 queue.unreadable = unavailable.error
-        self._attention()
+        self._examine()
 
 
 def _up_to(end: int, fetched: Fetched[R]) -> Fetched[R]:

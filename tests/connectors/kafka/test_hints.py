@@ -80,7 +80,7 @@ def test_a_hint_ahead_of_the_broker_is_tried_again(kafka, name, start, monkeypat
 def test_one_worker_polls_for_four_and_nothing_echoes(kafka, name, start):
     listeners = [start(Shard(index, 4)) for index in (1, 2, 3)]
     finder, topic = start(Shard(0, 4), interval=0.1), f"{name}-new"
-    for _ in range(2):  # Between them lies a whole pass over its chores, finding the mates too.
+    for _ in range(2):  # Between them lies a whole pass over its tasks, finding its peers too.
         finder.commit(60)
     kafka.create_topic(topic, 4)
     for index in range(4):
