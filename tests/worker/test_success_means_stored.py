@@ -386,3 +386,13 @@ class TestAnotherSubscription:
         source = MemorySource(cluster, "g")
         with Worker(source, Topics.named("a"), Shard(0, 1), end=End.latest()) as bounded:
             assert sum(map(len, bounded)) == 3
+
+
+def test_writes_regain_their_size_soon_after_an_outage_even_on_a_long_link():
+    size = WriteSize()
+    for _ in range(10):
+        size.note_failure(size.limit)
+    assert size.limit == 2**16
+    for _ in range(2):
+        size.note_success(size.limit, seconds=3.1, round_trip=0.5)
+    assert size.limit == 2**20

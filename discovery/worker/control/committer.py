@@ -185,6 +185,7 @@ class Committer(Generic[R]):
         try:
             # With the read on a timer of its own, two workers can overwrite each other for ever.
             found = self._claims.read(asked)
+            round_trip = context.clock() - began
             kept = [asked[p] for p in found if asked[p].state in CLAIMED]
             # A queue without an offset has just been opened by a reset.
             commits = self._claims.commits_at(
@@ -194,7 +195,7 @@ class Committer(Generic[R]):
         except TransientError:
             self._size.note_failure(size)
             raise
-        self._size.note_success(size, context.clock() - began)
+        self._size.note_success(size, context.clock() - began, round_trip)
         stored = [asked[partition] for partition in commits if partition not in refused]
         for owned in stored:
             owned.stored, owned.saved = commits[owned.partition], commits[owned.partition].offset
