@@ -81,6 +81,19 @@ class TestTransactions:
         reader.close()
         assert (cluster.committed("g")["a", 0], outputs(cluster)) == (8, "01234567")
 
+    def test_a_deleted_topic_whose_commits_linger_holds_up_no_other(self, cluster, worker):
+        reader = worker(transactional=True)
+        batch, lingering = reader.take(), cluster.commits["g"][A0]
+        cluster.delete_topic("a")
+        cluster.commits["g"][A0] = lingering
+        reader.engine.config.source.faults.refused = {A0}
+        idle(reader, 2)
+        finish(batch)
+        cluster.produce("b", ["b"])
+        finish(reader.take())
+        idle(reader, 3)
+        assert (cluster.committed("g")["b", 0], outputs(cluster)) == (1, "01234567b")
+
     def test_a_gap_behind_a_paused_rollback_doubles_nothing(self, cluster, worker):
         reader = worker(transactional=True, batch_size=2, channel_records=8)
         first, second = reader.take(), reader.take()

@@ -36,6 +36,8 @@ class Committer(Generic[R]):
         self._assignment, self._channel = context.assignment, context.channel
         self._store = context.connection.store
         self._size = WriteSize()
+        self._gone: set[OwnedPartition[R]] = set()
+        self._has_failed = False  # The last write.
 
     def commit(self, *, closing: bool = False) -> None:
         """Store what has moved, or everything at a heartbeat. When `closing`, release the claims.
@@ -109,12 +111,15 @@ class Committer(Generic[R]):
     ) -> set[OwnedPartition[R]]:
         """The partitions whose offset would fail a whole transaction.
 
-        A missing topic may be only unlisted. One that is deleted has also lost its commits.
+        A missing topic may be only unlisted. One that is deleted soon loses its commits, and
+        until then shows by the failure.
         """
         missing = self._assignment.missing if store.is_transactional else ()
         unlisted = [owned for owned in claimed if owned.partition.topic in missing]
-        self._claims.read([owned.partition for owned in unlisted if owned.stored])
-        return {o for o in unlisted if not o.stored or o.partition in self._claims.unreadable}
+        gone = {o for o in unlisted if self._has_failed or o in self._gone or not o.stored}
+        found = self._claims.read([owned.partition for owned in unlisted if owned not in gone])
+        self._gone = {owned for owned in unlisted if not found.get(owned.partition)}
+        return self._gone
 
     def _ready(
         self, store: OffsetStore, pending: list[PendingOutputs[R]], positions: Positions[R]
@@ -194,7 +199,9 @@ class Committer(Generic[R]):
             refused = self._write(store, commits, self._ready(store, sent, offsets))
         except TransientError:
             self._size.note_failure(size)
+            self._has_failed = True
             raise
+        self._has_failed = False
         self._size.note_success(size, context.clock() - began, round_trip)
         stored = [asked[partition] for partition in commits if partition not in refused]
         for owned in stored:
