@@ -117,17 +117,13 @@ class Assignment(Generic[R]):
 
         With `drain`, what was fetched comes first, and the commit stays put until then.
         """
-        old, queue = (
-            owned.queue,
-            PartitionQueue(self._channel, owned.partition, offset, owned.queue.end),
-        )
+        old = owned.queue
+        queue = PartitionQueue(self._channel, owned.partition, offset, old.end)
         queue.log_end = old.log_end
         if drain:
             self._close([old], QueueState.DRAINING)
-            earlier, old.earlier = (
-                old.earlier,
-                [each for each in old.earlier if not each.is_drained],
-            )
+            earlier = old.earlier
+            old.earlier = [each for each in earlier if not each.is_drained]
             for drained in set(earlier).difference(old.earlier):
                 drained.earlier = ()
             queue.earlier = [*old.earlier, old]
@@ -147,11 +143,8 @@ class Assignment(Generic[R]):
     def revoke(self, partitions: Collection[OwnedPartition[R]], *, lost: bool) -> None:
         self._close([owned.queue for owned in partitions], QueueState.REVOKED)
         for topic, group in _by_topic(partitions):
-            event, after = (
-                PartitionsRevoked(_partitions_of(group), lost),
-                self._earlier_queues(group),
-            )
-            revocation = self._channel.events.report(event, topic, after)
+            event = PartitionsRevoked(_partitions_of(group), lost)
+            revocation = self._channel.events.report(event, topic, self._earlier_queues(group))
             for owned in group:
                 owned.revocation = revocation
                 self.move(owned, PartitionState.REVOKED)
