@@ -66,7 +66,12 @@ class Channel(Generic[R]):
         """How many fetched records wait for room. The fetch thread's."""
         self.has_idle_handler = False
         """Whether the last exclusive take found only busy partitions. The application's."""
+        self.is_exhausted = False
+        """Whether the last take found nothing to hand out. The application's."""
+        self.arrivals: dict[PartitionQueue[R], None] = {}
+        """The queues that have just got a few records. The fetch thread adds to it."""
         self._turns: Iterator[PartitionQueue[R]] = iter(())
+        self._early_turns: Iterator[PartitionQueue[R]] | None = None
         self._outputs: dict[PendingOutputs[R], SetOnce[Outcome[R]]] = {}
 
     def take(
@@ -75,30 +80,46 @@ class Channel(Generic[R]):
         *,
         exclusive: bool = False,
         except_topic: str | None = None,
+        first_batch: int = NO_END,
     ) -> BufferedBatch[R] | None:
         """The next batch of the queue whose turn it is. Never waits.
 
         With `exclusive`, a queue gives nothing while it has a batch in hand. The batch is first
         noted in `receipts`, so that it can be rolled back after a `KeyboardInterrupt`.
+        A queue's first batch has at most `first_batch` records.
         """
         has_met_busy = False
-        for is_new_round in (False, True):
-            if is_new_round:
+        # Between two turns, the arrivals go first, or they would wait for every backlog's batch.
+        if self._early_turns is None and self.arrivals:
+            arrivals = [*self.arrivals.copy()]
+            for queue in arrivals:
+                self.arrivals.pop(queue, None)
+            self._early_turns = iter(arrivals)
+        for stage in ("early", "this round", "next round"):
+            if stage == "next round":
                 self._turns = iter([*self.unpaused.copy()])
-            for queue in self._turns:
+            for queue in (self._early_turns or ()) if stage == "early" else self._turns:
                 if queue.partition in self.pauses:
                     continue
                 offsets = queue.offsets
                 due, in_hand = offsets.snapshot() if exclusive else (offsets.due(), ())
                 if in_hand or queue.partition.topic == except_topic:
                     has_met_busy = True
-                elif batch := queue.take(receipts, due[0], self.batch_limit):
-                    self.has_idle_handler = False
+                elif batch := queue.take(receipts, due[0], self._limit_for(queue, first_batch)):
+                    self.has_idle_handler = self.is_exhausted = False
                     self.counters.take_attempts += len(batch)
                     return batch
+            self._early_turns = None
         self.has_idle_handler = has_met_busy
+        if not self.is_exhausted:
+            self.is_exhausted = True
+            self.for_fetch_thread.notify()
         self.counters.take_attempts += 1
         return None
+
+    def _limit_for(self, queue: PartitionQueue[R], first_batch: int) -> Size:
+        most = last.next_limit if (last := queue.last_batch) else first_batch
+        return Size(most, limit.bytes) if most < (limit := self.batch_limit).records else limit
 
     def note_change(self, queue: PartitionQueue[R]) -> None:
         """Have the fetch thread and the application look at `queue` again. From any thread."""
@@ -117,6 +138,8 @@ class Channel(Generic[R]):
 
     def pending_outputs(self) -> list[PendingOutputs[R]]:
         """Of the acknowledged batches, in that order. From any thread."""
+        if not self._outputs:
+            return []
         outcomes = [(outputs, outcome.value) for outputs, outcome in self._outputs.copy().items()]
         for outputs, outcome in outcomes:
             if outcome is not None and outcome is not outputs:
@@ -127,6 +150,20 @@ class Channel(Generic[R]):
         for outputs in written:
             self._outputs.pop(outputs, None)
         self.for_fetch_thread.notify()
+        self.for_application.notify()
+
+    @property
+    def is_full_of_outputs(self) -> bool:
+        """Whether so much waits to be written that no batch should add to it. From any thread."""
+        if not self._outputs:
+            return False
+        pending = self.pending_outputs()
+        if sum([each.size.bytes for each in pending]) < self.capacity.bytes:
+            return False
+        if self.holds_outputs_back:  # Those behind an unfinished batch wait for the application.
+            positions = {queue: queue.position for queue in {each.queue for each in pending}}
+            pending = [each for each in pending if each.first_offset < positions[each.queue]]
+        return sum([each.size.bytes for each in pending]) >= self.capacity.bytes
 
     def has_room(self, used: Size, count: int) -> bool:
         # The bytes may overshoot by one put, or a record larger than the channel could never pass.

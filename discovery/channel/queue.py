@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Generic
+from typing import TYPE_CHECKING, Generic, NamedTuple
 
 from discovery.channel.batch import BufferedBatch, OffsetRange
 from discovery.channel.buffer import ONE_RECORD, Buffer, Chunk, Size
@@ -26,6 +26,12 @@ class QueueState(Enum):
 
 
 _DISCARDED = QueueState.DISCARDED, QueueState.REVOKED
+
+
+class LastBatch(NamedTuple):
+    records: int
+    seconds: float
+    next_limit: int
 
 
 class PartitionQueue(Generic[R]):
@@ -72,6 +78,7 @@ class PartitionQueue(Generic[R]):
         """It is not fetched until the application has had the event that opens it."""
         self.retried_for: str | None = None
         """The class of the error for which a handler is being retried."""
+        self.last_batch: LastBatch | None = None
 
     def take(
         self, receipts: list[BufferedBatch[R]], offsets: OffsetRange[R], limit: Size

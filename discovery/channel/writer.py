@@ -15,6 +15,8 @@ from discovery.runtime.atomic import pop_all
 from discovery.source import Fetched
 
 _FILL_AFTER_DROPPING = 0.75  # One read takes at most a quarter of the channel.
+_FILL_BY_BACKLOGS = 0.85  # The rest is kept for the partitions that have none.
+_FEW_RECORDS = 100
 
 
 class ChannelWriter(Generic[R]):
@@ -31,6 +33,9 @@ class ChannelWriter(Generic[R]):
 
     def has_room(self, count: int) -> bool:
         return not count or self._channel.has_room(self._used_with(self._outputs_size()), count)
+
+    def has_room_for_backlogs(self) -> bool:
+        return self._fill(self._used_with(self._outputs_size())) < _FILL_BY_BACKLOGS
 
     def put(self, fetches: Sequence[tuple[PartitionQueue[R], Fetched[R]]]) -> bool:
         """Put all of them or, if there is no room, none."""
@@ -53,6 +58,8 @@ class ChannelWriter(Generic[R]):
                 if fetched.records:
                     records, size = channel.occupied.get(queue, NOTHING)
                     self._count(queue, Size(records + len(fetched.records), size + fetched.size))
+                    if records + len(fetched.records) <= _FEW_RECORDS and self._has_backlogs():
+                        channel.arrivals[queue] = None
                 if queue.is_fetched_to_end or not fetched.records:
                     channel.changed.add(queue)
         channel.for_application.notify()
@@ -193,13 +200,18 @@ class ChannelWriter(Generic[R]):
     def _refetchable(self) -> list[PartitionQueue[R]]:
         return list(filter(_can_be_refetched, self._channel.occupied))
 
+    def _has_backlogs(self) -> bool:
+        """Whether a round of turns holds more than the few records of each partition."""
+        return self._records > 2 * len(self._channel.occupied)
+
     def _has_backlog(self, queue: PartitionQueue[R]) -> bool:
         (records, size), limit = queue.buffer.size, self._channel.batch_limit
         return records > limit.records or (records > 1 and size > limit.bytes)
 
     def _outputs_size(self) -> Size:
         # A transaction may hold a paused partition's outputs back for ever.
-        pending = self._channel.pending_outputs()
+        if not (pending := self._channel.pending_outputs()):
+            return NOTHING
         return total(each.size for each in pending if not _is_held_up(each.queue))
 
     def _used_with(self, outputs: Size) -> Size:

@@ -14,6 +14,8 @@ class Tuning:
 
     batch_size: int = 1000
     """The most records in a batch."""
+    batch_seconds: float = 0.1
+    """A slow handler gets batches that take about this long, so that others need not wait."""
     channel_records: int = 50_000
     """The most records fetched and not yet finished."""
     channel_bytes: int = 32 * 2**20

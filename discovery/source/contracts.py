@@ -43,6 +43,9 @@ class OutOfRange:
 class Reader(ABC, Generic[R]):
     """Fetches records. Only the fetch thread calls it, except where a method says otherwise."""
 
+    keeps_backlogs_apart = False
+    """Whether it has `read_caught_up`. If not, a backlog is dropped to let other partitions by."""
+
     @abstractmethod
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         """Start reading these partitions too, without disturbing the others."""
@@ -61,8 +64,12 @@ class Reader(ABC, Generic[R]):
     def read(self, limit: int, timeout: float) -> Iterable[Fetched[R] | OutOfRange | Unavailable]:
         """Give at most `limit` records, waiting up to `timeout` seconds if there are none."""
 
-    def favour_breadth(self) -> None:
-        """Prefer a little of many partitions, as they are handled side by side. From any thread."""
+    def read_caught_up(self, limit: int) -> Iterable[Fetched[R] | OutOfRange | Unavailable]:
+        """Like `read`, for the partitions that have no backlog, and without waiting."""
+        return ()
+
+    def note_demand(self, records_per_second: float) -> None:
+        """The application could handle so many, which may guide how much is fetched at once."""
 
     def recover(self) -> None:
         """Records wait at the source, and none arrives: try another way. From any thread."""

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Generic
 
 from discovery import ownership
-from discovery.channel import BufferedBatch, Channel
+from discovery.channel import BufferedBatch, Channel, PendingOutputs
 from discovery.channel.buffer import Size
 from discovery.hints.options import Hints
 from discovery.model.errors import ConfigError, DiscoveryError, WakeupError
@@ -22,6 +22,7 @@ from discovery.model.status import PartitionStatus, State, Status
 from discovery.runtime.forks import ForkGuard
 from discovery.runtime.scheduler import Scheduler
 from discovery.runtime.waiting import Clock, Wakeup
+from discovery.worker.batch_sizer import BatchSizer
 from discovery.worker.config import WorkerConfig
 from discovery.worker.control.assignment import Assignment, OwnedPartition
 from discovery.worker.control.bounded_read import EndOfRead
@@ -66,6 +67,7 @@ class Engine(Generic[R]):
         )
         capacity = Size(tuning.channel_records, tuning.channel_bytes)
         self.channel = channel = Channel[R](capacity, tuning.batch_size)
+        self.batch_sizer = BatchSizer(tuning.batch_size, tuning.batch_seconds, capacity.bytes // 4)
         has_own_offsets = config.start.function is not None
         channel.holds_outputs_back = bool(connection.store and connection.store.is_transactional)
         # There, reading a recreated topic's records twice would double their results.
@@ -81,7 +83,12 @@ class Engine(Generic[R]):
         )
         self.control = control = ControlLoop(context, me, hints, reader.reading)
         self.fetch = FetchLoop(
-            reader, channel, control.request_examination, control.request_check, clock
+            reader,
+            channel,
+            self.batch_sizer,
+            control.request_examination,
+            control.request_check,
+            clock,
         )
         self.watchdog = StallWatchdog(control, self.fetch)
         self.notifier = channel.for_application
@@ -174,7 +181,20 @@ class Engine(Generic[R]):
         # Each step of a starved commit waits for a whole batch, and the claims would expire.
         if self.stopped or (self.is_starved and self.control.commits.is_heartbeat_overdue):
             return None
-        return self.channel.take(receipts, exclusive=exclusive, except_topic=except_topic)
+        if self.channel.is_full_of_outputs:
+            return None
+        return self.channel.take(
+            receipts,
+            exclusive=exclusive,
+            except_topic=except_topic,
+            first_batch=self.batch_sizer.limit,
+        )
+
+    def note_handled(self, batch: BufferedBatch[R], began: float) -> None:
+        """The application has had `batch` since that monotonic time. From any thread."""
+        queue, outcome, seconds = batch.queue, batch.outcome.value, time.monotonic() - began
+        sent = outcome.size.bytes if isinstance(outcome, PendingOutputs) else 0
+        queue.last_batch = self.batch_sizer.note(queue.last_batch, len(batch), seconds, sent)
 
     def status(self, state: State) -> Status:
         config, control = self.config, self.control

@@ -1,20 +1,21 @@
 """A second Consumer, so that a new partition starts at once and disturbs no other."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from connectors.kafka.reader.fetcher import SHARED_WAIT, SHORT_WAITS, Backlog, Fetcher
+from connectors.kafka.reader.fetcher import SHARED_WAIT, Fetcher
 from connectors.kafka.reader.poll_result import Key, PollResult, key_of, keys_of
 from connectors.kafka.reader.positions import Positions
 from discovery import Partition
 
 SECOND_CONSUMER = {
-    **SHORT_WAITS,
-    "fetch.max.bytes": 2**16,
-    "queued.min.messages": 1000,
+    "fetch.wait.max.ms": 25,
+    "fetch.max.bytes": 2**14,
+    "queued.min.messages": 100,
     "queued.max.messages.kbytes": 1024,
 }
 _LONGEST_OVERLAP = 1.5  # Seconds: long enough for two of the main fetcher's idle waits.
+_CALM_AFTER = 0.05
 
 
 class FastStartFetcher:
@@ -25,12 +26,11 @@ class FastStartFetcher:
     also reads each new partition until the main one has reached it.
     """
 
-    def __init__(
-        self, main: Fetcher, second: Fetcher, positions: Positions, backlog: Backlog
-    ) -> None:
+    def __init__(self, main: Fetcher, second: Fetcher, positions: Positions) -> None:
         self.topic_ids = main.topic_ids
         self._main, self._second = main, second
-        self._positions, self._backlog = positions, backlog
+        self._positions = positions
+        self._calm_at = time.monotonic() + _CALM_AFTER  # A new fetcher is not waiting yet.
         self._new: dict[Key, float] = {}  # Until when both may read each, soonest first.
         self._poll_second_at = 0.0
 
@@ -55,10 +55,18 @@ class FastStartFetcher:
             if result := self._second.poll(limit, 0, now):
                 return result
         result = self._main.poll(limit, min(timeout, SHARED_WAIT) if self._new else timeout, now)
+        if result and not result.is_last and result.records:
+            self._calm_at = now + _CALM_AFTER
         if result and self._new:
             for key in (*result.records, *map(key_of, result.errors)):
                 self._new.pop(key, None)
         return result
+
+    def high_watermarks(self, keys: Iterable[Key]) -> dict[Key, int]:
+        keys = list(keys)
+        return self._main.high_watermarks(keys) | self._second.high_watermarks(
+            self._second.assigned.intersection(keys)
+        )
 
     def close(self) -> None:
         self._main.close()
@@ -68,9 +76,6 @@ class FastStartFetcher:
         if self._new and next(iter(self._new.values())) <= now:
             self._new = {key: until for key, until in self._new.items() if until > now}
         # A main fetcher with a backlog never waits, so a second would only fetch things twice.
-        wanted = self._new.keys() if self._backlog.is_calm(now) else set[Key]()
+        wanted = self._new.keys() if now >= self._calm_at else set[Key]()
         self._second.unassign(self._second.assigned - wanted)
         self._second.assign(self._positions.offsets(wanted - self._second.assigned))
-
-
-AnyFetcher = Fetcher | FastStartFetcher

@@ -1,6 +1,5 @@
-"""One Consumer that never joins a group, and the measure of its backlog."""
+"""One Consumer that never joins a group."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
@@ -11,25 +10,26 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from connectors.kafka.client.errors import ErrorTracker
 from connectors.kafka.client.settings import Settings
+from connectors.kafka.reader.fetch_size import SMALL_FETCH
 from connectors.kafka.reader.poll_result import Key, PollResult, keys_of, partition_getters, split
 from discovery import Partition
 from discovery.source import LeaderEpoch
 
-SHORT_WAITS = {"fetch.wait.max.ms": 25}
 SHARED_WAIT = 0.002
 """The longest wait in a poll while something else is awaited too."""
+PREFETCH_RECORDS, PREFETCH_BYTES = 20_000, 2**23
 
 _DEFAULTS = {
     "fetch.queue.backoff.ms": 1,  # By default the client rests a second on a full queue.
     # The channel is the buffer. Little is fetched ahead of it, to keep memory and delay low.
-    "queued.min.messages": 20_000,
-    "queued.max.messages.kbytes": 8192,
+    "queued.min.messages": PREFETCH_RECORDS,
+    "queued.max.messages.kbytes": PREFETCH_BYTES // 1024,
+    "fetch.max.bytes": SMALL_FETCH,  # A larger batch still gets through.
     "fetch.error.backoff.ms": 100,
     "topic.metadata.refresh.interval.ms": 30_000,
     "check.crcs": True,
     "receive.message.max.bytes": 2**31 - 1,  # It also caps what a zstd batch may expand to.
 }
-_FETCH_BYTES = 2**21  # A whole fetch is decompressed at once. A larger record still gets through.
 _FORCED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
@@ -40,62 +40,32 @@ _STEP = 500
 _READS_KEPT = 3  # By then an application that keeps up has finished with them.
 _LOOK_AGAIN_AFTER = 0.5
 _MOST_SINGLE_LOOKUPS = 20
-_CALM_AFTER = 0.05
-_FULL_READS, _LONGEST_GAP = 10, 10.0
-_MANY_PARTITIONS = 50
-_SHORT_WAITS_FOR = 60.0
-
-
-class Backlog:
-    """Judges from full polls whether a fetcher has a backlog. The fetch thread calls it."""
-
-    def __init__(self) -> None:
-        self._calm_at = 0.0
-        self._full_reads = 0
-        self._deep_at = -math.inf
-
-    def expect(self, now: float) -> None:
-        """A new fetcher has had no time to show one."""
-        self._calm_at = now + _CALM_AFTER
-
-    def note_full_read(self, now: float, partitions: int) -> None:
-        self._full_reads = self._full_reads + 1 if now < self._calm_at + _LONGEST_GAP else 1
-        self._calm_at = now + _CALM_AFTER
-        # Partitions rest and resume all the time in a backlog, so their number only begins it.
-        many = partitions >= _MANY_PARTITIONS or self.needs_short_waits(now)
-        if many and self._full_reads >= _FULL_READS:
-            self._deep_at = now
-
-    def is_calm(self, now: float) -> bool:
-        return now >= self._calm_at
-
-    def needs_short_waits(self, now: float) -> bool:
-        """Whether idle fetches would stall it.
-
-        The client checks its queue once for each partition. If the queue drains meanwhile, it
-        fetches only the later partitions, and if those are idle the others sit out the whole wait.
-        """
-        return now - self._deep_at < _SHORT_WAITS_FOR
 
 
 class Fetcher:
     """Owns a Consumer and its assignment. Only the fetch thread calls it while it is in use."""
 
     def __init__(
-        self, settings: Settings, overrides: dict[str, int], errors: ErrorTracker, backlog: Backlog
+        self,
+        settings: Settings,
+        errors: ErrorTracker,
+        defaults: Mapping[str, Any] = {},
+        forced: Mapping[str, Any] = {},
     ) -> None:
+        """The user's settings outrank `defaults`, and `forced` outranks them."""
         group = settings.group or "partition-discovery"  # Required, though never used.
-        forced: dict[str, Any] = {**_FORCED, **overrides, "group.id": group, "error_cb": errors}
-        size = forced.setdefault("fetch.max.bytes", settings.get("fetch.max.bytes", _FETCH_BYTES))
+        defaults = {**_DEFAULTS, **defaults}
+        forced = {**_FORCED, **forced, "group.id": group, "error_cb": errors}
+        key = "fetch.max.bytes"
+        size = forced.setdefault(key, settings.get(key, defaults[key]))
         if str(size).isdecimal():  # librdkafka refuses a fetch size below this producer's limit.
             forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
-        self._consumer = settings.client(Consumer, _DEFAULTS, forced)
+        self._consumer = settings.client(Consumer, defaults, forced)
         self.assigned: set[Key] = set()
         self.unvalidated: set[Key] = set()
         """Assigned, with no record yet. After one, the client notices a log that is cut back."""
         self.topic_ids: dict[str, str | None] = {}
         """Of every topic that it has ever been assigned."""
-        self._backlog = backlog
         self._ever_assigned: set[Key] = set()
         self._getters = partition_getters(())
         self._second_lookups: deque[tuple[float, list[Partition]]] = deque()
@@ -150,9 +120,16 @@ class Fetcher:
                 self._recent.popleft()
         if not messages:
             return None
-        if len(messages) == limit and not messages[-1].error():  # Not a run of partition ends.
-            self._backlog.note_full_read(now, len(self.assigned))
-        return PollResult(self, *split(messages, self._getters))
+        return PollResult(self, *split(messages, self._getters), is_last=len(messages) < limit)
+
+    def high_watermarks(self, keys: Iterable[Key]) -> dict[Key, int]:
+        """As the last fetch gave them, with no request. One that none has given is left out."""
+        watermarks = self._consumer.get_watermark_offsets
+        ends = {
+            key: watermarks(TopicPartition(*key), cached=True)[1]  # type: ignore[arg-type]
+            for key in self._ever_assigned.intersection(keys)
+        }
+        return {key: end for key, end in ends.items() if end >= 0}
 
     def take_ready(self, limit: int) -> list[Message]:
         """Take messages in steps, letting go of as many old ones after each.

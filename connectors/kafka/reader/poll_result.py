@@ -24,10 +24,14 @@ class PollResult(NamedTuple):
     records: Records
     errors: list[Message]
     """The end of a partition counts as an error too."""
+    is_last: bool
+    """Whether the client's queue was empty after it."""
 
     def without(self, keys: set[Key]) -> "PollResult":
         records = {key: each for key, each in self.records.items() if key not in keys}
-        return PollResult(self.fetcher, records, [e for e in self.errors if key_of(e) not in keys])
+        return self._replace(
+            records=records, errors=[e for e in self.errors if key_of(e) not in keys]
+        )
 
 
 def keys_of(partitions: Iterable[Partition]) -> list[Key]:

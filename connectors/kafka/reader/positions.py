@@ -12,6 +12,7 @@ from discovery import Partition
 from discovery.source import Fetched, LeaderEpoch, header_pairs
 
 _READ_BYTES = 2**21  # Enough to pay for the hand-over to the application's thread.
+_DECAY = 0.9
 _SAMPLE_FROM, _STRIDE = 128, 13
 _RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
@@ -30,6 +31,11 @@ class Positions:
         self.at: dict[Key, Position] = {}
         self.most_per_read = 8
         """About `_READ_BYTES`, if records are as large as the last ones."""
+        self.record_bytes = 1.0
+        """The mean size of the recent records."""
+        self.most_beside_value = 0
+        """The largest key and headers that a record has been seen with."""
+        self._recent_records = self._recent_bytes = 0.0
 
     def add(
         self, offsets: Mapping[Partition, int], epochs: Mapping[Partition, LeaderEpoch]
@@ -44,6 +50,9 @@ class Positions:
     def offsets(self, keys: Iterable[Key]) -> dict[Partition, int]:
         return {self.at[key].partition: self.at[key].offset for key in keys}
 
+    def lags(self, ends: Mapping[Key, int]) -> dict[Key, int]:
+        return {key: max(0, end - self.at[key].offset) for key, end in ends.items()}
+
     def advance(self, polled: Records) -> list[Fetched[Message]]:
         """Move past these records, dropping those that have come before."""
         fetched = []
@@ -53,24 +62,38 @@ class Positions:
             if records[0].offset() < at.offset:
                 records = records[bisect_left(records, at.offset, key=lambda r: r.offset()) :]
             if records:
-                at.offset, size = records[-1].offset() + 1, _estimate_size(records)
+                beside_value = _size_beside_value(records[-1])
+                if beside_value > self.most_beside_value:
+                    self.most_beside_value = beside_value
+                at.offset = records[-1].offset() + 1
+                size = _size_of_values(records) + beside_value * len(records)
                 epoch = records[-1].leader_epoch()
                 at.epoch = None if epoch is None else LeaderEpoch(epoch, at.offset)
                 fetched.append(Fetched(at.partition, records, at.offset, size, at.epoch))
                 count, total = count + len(records), total + size
         if count:
             self.most_per_read = max(1, _READ_BYTES * count // (total or 1))
+            self._recent_records = _DECAY * self._recent_records + count
+            self._recent_bytes = _DECAY * self._recent_bytes + total
+            self.record_bytes = max(1.0, self._recent_bytes / self._recent_records)
         return fetched
 
 
-def _estimate_size(records: list[Message]) -> int:
-    """Estimate the bytes: the values' from a sample, keys and headers from the last record."""
-    last, count = records[-1], len(records)
-    extra = len(last.key() or b"")
-    if headers := last.headers():
-        extra += sum(len(name) + len(value or b"") for name, value in header_pairs(headers))
-    if count == 1:
-        return len(last) + extra
+def estimate_size(records: list[Message]) -> int:
+    """The values' bytes come from a sample, and those of keys and headers from the last record."""
+    return _size_of_values(records) + _size_beside_value(records[-1]) * len(records)
+
+
+def _size_beside_value(record: Message) -> int:
+    size = len(record.key() or b"")
+    if headers := record.headers():
+        size += sum(len(name) + len(value or b"") for name, value in header_pairs(headers))
+    return size
+
+
+def _size_of_values(records: list[Message]) -> int:
+    if (count := len(records)) < _SAMPLE_FROM:
+        return sum(map(len, records))
     # A random start, so that no rhythm in the sizes can hide the large records.
-    sample = records if count < _SAMPLE_FROM else records[_RANDOM.randrange(_STRIDE) :: _STRIDE]
-    return sum(map(len, sample)) * count // len(sample) + extra * count
+    sample = records[_RANDOM.randrange(_STRIDE) :: _STRIDE]
+    return sum(map(len, sample)) * count // len(sample)

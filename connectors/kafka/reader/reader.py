@@ -3,16 +3,20 @@
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 from confluent_kafka import KafkaError, Message
 
 from connectors.kafka.client.errors import NOT_AUTHORIZED, ErrorTracker
 from connectors.kafka.client.settings import Settings
-from connectors.kafka.reader.fast_start import SECOND_CONSUMER, AnyFetcher, FastStartFetcher
-from connectors.kafka.reader.fetcher import SHARED_WAIT, SHORT_WAITS, Backlog, Fetcher
+from connectors.kafka.reader.catch_up import CatchUpFetcher
+from connectors.kafka.reader.fast_start import SECOND_CONSUMER, FastStartFetcher
+from connectors.kafka.reader.fetcher import PREFETCH_BYTES, SHARED_WAIT, Fetcher
 from connectors.kafka.reader.poll_result import Key, PollResult, key_of, keys_of
 from connectors.kafka.reader.positions import Positions
+from connectors.kafka.reader.probe import probe
 from connectors.kafka.reader.rebuilder import ConsumerRebuilder
+from connectors.kafka.reader.sizer import Sizer
 from discovery import Partition, SourceError, TransientError, Unavailable
 from discovery.source import Fetched, LeaderEpoch, OutOfRange, Reader, in_background
 
@@ -28,6 +32,7 @@ _ADVICE = {
 _SLOW_LINK_TIMEOUT_MS = 120_000
 _SLOW_LINK_FOR = 600.0
 _RECOVERY_INTERVAL = 150.0  # Longer than a fetch may take, which a new Consumer would begin again.
+_HEAVY_HEADERS = 2**10
 _REPORT_AFTER = 3.0  # A broker that is starting or stopping may answer oddly for a moment.
 _LEAST_BACKOFF, _LONGEST_BACKOFF = 0.2, 30.0
 
@@ -35,17 +40,18 @@ _LEAST_BACKOFF, _LONGEST_BACKOFF = 0.2, 30.0
 class KafkaReader(Reader[Message]):
     """Owns the positions, and the fetcher in use. The fetch thread calls it."""
 
+    keeps_backlogs_apart = True
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._positions = Positions()
-        self._backlog = Backlog()
         self._errors = ErrorTracker(settings)
         self._retries = _FetchRetries()
         self._rebuilder = ConsumerRebuilder(self._new_fetcher)
-        self._fetcher: AnyFetcher | None = None
+        self._fetcher: CatchUpFetcher | None = None
         self._awaiting_rebuild: set[Key] = set()
         self._stalled_at = self._recovered_at = -math.inf
-        self._small_fetches: dict[str, int] = {}
+        self._demand = 0.0
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self.assign_at_epochs(offsets, {})
@@ -70,21 +76,13 @@ class KafkaReader(Reader[Message]):
             self._note_abandoned_topics(fetcher)
 
     def read(self, limit: int, timeout: float) -> list[Item]:
-        now = time.monotonic()
-        if not (fetcher := self._current_fetcher(now, timeout)):
-            return []
-        if self._retries:
-            self._start_fetching(fetcher, self._retries.due(now))
-        if self._rebuilder.pending:
-            timeout = min(timeout, SHARED_WAIT)
-        if not (result := fetcher.poll(min(limit, self._positions.most_per_read), timeout, now)):
-            return []
-        result = self._validated(_before_damage(result))
-        fetched = self._positions.advance(result.records)
-        if self._retries:
-            self._retries.forget(keys_of(each.partition for each in fetched))
-        errors = (self._interpret(message, result.fetcher, now) for message in result.errors)
-        return [*fetched, *filter(None, errors)]
+        return self._read(limit, timeout, with_backlogs=True)
+
+    def read_caught_up(self, limit: int) -> list[Item]:
+        return self._read(limit, 0, with_backlogs=False)
+
+    def note_demand(self, records_per_second: float) -> None:
+        self._demand = records_per_second
 
     def recover(self) -> None:
         self._stalled_at = time.monotonic()
@@ -93,17 +91,33 @@ class KafkaReader(Reader[Message]):
         failure = self._rebuilder.failure
         return str(failure) if failure else self._errors.latest
 
-    def favour_breadth(self) -> None:
-        # By default a few partitions' megabytes would fill the channel, and leave threads idle.
-        key = "max.partition.fetch.bytes"
-        self._small_fetches = {key: self._settings.get(key, 2**17)}
-
     def close(self) -> None:
         if self._fetcher:
             self._fetcher.close()
         self._rebuilder.close()
 
-    def _current_fetcher(self, now: float, timeout: float) -> AnyFetcher | None:
+    def _read(self, limit: int, timeout: float, *, with_backlogs: bool) -> list[Item]:
+        now, limit = time.monotonic(), min(limit, self._positions.most_per_read)
+        if not (fetcher := self._current_fetcher(now, timeout)):
+            return []
+        if self._retries:
+            self._start_fetching(fetcher, self._retries.due(now))
+        if self._rebuilder.pending:
+            timeout = min(timeout, SHARED_WAIT)
+        result = (
+            fetcher.poll(limit, timeout, now) if with_backlogs else fetcher.poll_live(limit, now)
+        )
+        if not result:
+            return []
+        result = self._validated(_before_damage(result))
+        fetched = self._positions.advance(result.records)
+        if self._retries:
+            self._retries.forget(keys_of(each.partition for each in fetched))
+        errors = [self._interpret(message, result.fetcher, now) for message in result.errors]
+        fetcher.note_read(result, sum([each.size for each in fetched]), now)
+        return [*fetched, *filter(None, errors)]
+
+    def _current_fetcher(self, now: float, timeout: float) -> CatchUpFetcher | None:
         """Switch to a new fetcher if one is ready. Wait only for the first."""
         if self._stalled_at - self._recovered_at >= _RECOVERY_INTERVAL:
             self._recovered_at = now
@@ -114,30 +128,36 @@ class KafkaReader(Reader[Message]):
                 in_background(former.close)
             self._awaiting_rebuild.clear()
             self._retries.due(math.inf)  # They are among those assigned now.
-            self._backlog.expect(time.monotonic())
             self._start_fetching(new, self._positions.at)
         if not self._fetcher and self._rebuilder.failure:
             raise TransientError(f"cannot make a Consumer: {self._rebuilder.failure}")
         return self._fetcher
 
     def _overrides(self, now: float) -> dict[str, int]:
-        overrides = self._small_fetches
-        if self._backlog.needs_short_waits(now):
-            overrides = overrides | SHORT_WAITS
+        overrides = {}
+        if (size := self._positions.most_beside_value) > _HEAVY_HEADERS:
+            # The client's limit on the bytes that it holds leaves out keys and headers.
+            overrides["queued.min.messages"] = max(1, PREFETCH_BYTES >> size.bit_length())
         if now - self._stalled_at < _SLOW_LINK_FOR:
             # A fetch that times out begins again, so on a slow link none would ever arrive.
-            key = "socket.timeout.ms"
-            overrides = overrides | {key: self._settings.get(key, _SLOW_LINK_TIMEOUT_MS)}
+            overrides["socket.timeout.ms"] = _SLOW_LINK_TIMEOUT_MS
         return overrides
 
-    def _new_fetcher(self, overrides: dict[str, int]) -> AnyFetcher:
-        main = Fetcher(self._settings, overrides, self._errors, self._backlog)
-        if "socket.timeout.ms" in overrides:  # On a slow link, fetching twice costs too much.
-            return main
-        second = Fetcher(self._settings, SECOND_CONSUMER, self._errors, Backlog())
-        return FastStartFetcher(main, second, self._positions, self._backlog)
+    def _new_fetcher(self, overrides: dict[str, int]) -> CatchUpFetcher:
+        settings, errors, positions = self._settings, self._errors, self._positions
+        live: Fetcher | FastStartFetcher = Fetcher(settings, errors, overrides)
+        if isinstance(live, Fetcher) and "socket.timeout.ms" not in overrides:
+            # Not on a slow link, where fetching twice costs too much.
+            live = FastStartFetcher(live, Fetcher(settings, errors, {}, SECOND_CONSUMER), positions)
+        sizer = Sizer(
+            positions,
+            lambda: self._demand,
+            partial(probe, settings, errors),
+            lambda sizes: Fetcher(settings, errors, overrides | sizes),
+        )
+        return CatchUpFetcher(live, positions, sizer)
 
-    def _start_fetching(self, fetcher: AnyFetcher, keys: Iterable[Key]) -> None:
+    def _start_fetching(self, fetcher: CatchUpFetcher, keys: Iterable[Key]) -> None:
         fetcher.assign(self._positions.offsets(k for k in keys if k not in self._awaiting_rebuild))
 
     def _rebuild_for(self, partitions: Collection[Partition]) -> None:
@@ -146,7 +166,7 @@ class KafkaReader(Reader[Message]):
             self._awaiting_rebuild.update(keys_of(partitions))
             self._rebuilder.demand()
 
-    def _note_abandoned_topics(self, fetcher: AnyFetcher) -> None:
+    def _note_abandoned_topics(self, fetcher: CatchUpFetcher) -> None:
         abandoned = fetcher.topic_ids.keys() - {topic for topic, _ in self._positions.at}
         self._rebuilder.note_abandoned(len(abandoned), time.monotonic())
 

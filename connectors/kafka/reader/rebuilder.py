@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from connectors.kafka.reader.fast_start import AnyFetcher
+from connectors.kafka.reader.catch_up import CatchUpFetcher
 from discovery import TransientError
 from discovery.source import in_background
 
@@ -23,10 +23,10 @@ class ConsumerRebuilder:
     topic, and asks for a deleted one every second.
     """
 
-    def __init__(self, make: Callable[[dict[str, int]], AnyFetcher]) -> None:
+    def __init__(self, make: Callable[[dict[str, int]], CatchUpFetcher]) -> None:
         self.overrides: dict[str, int] = {}
         """The special settings of the latest fetcher, or of the one being made."""
-        self.pending: Future[AnyFetcher] | None = None
+        self.pending: Future[CatchUpFetcher] | None = None
         self.failure: TransientError | None = None
         """Why the last attempt made none."""
         self._make = make
@@ -42,7 +42,7 @@ class ConsumerRebuilder:
         elif self._due:
             self._due = math.inf
 
-    def poll(self, overrides: dict[str, int], now: float, timeout: float) -> AnyFetcher | None:
+    def poll(self, overrides: dict[str, int], now: float, timeout: float) -> CatchUpFetcher | None:
         """A new fetcher, if one was needed and is ready within `timeout` seconds."""
         if self.pending is None:
             if now < self._due and overrides == self.overrides:

@@ -26,7 +26,7 @@ from discovery.worker.control.states import CLAIMED
 
 log = logging.getLogger("discovery")
 
-_CPU_SHARE = 0.012  # Of 2%: the client's own threads spend some more.
+_CPU_SHARE = 0.03  # It lists 20,000 partitions about every two seconds.
 _LONGEST_ELECTION = 30.0
 
 

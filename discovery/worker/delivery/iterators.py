@@ -1,5 +1,6 @@
 """`for`, `async for` and `poll`: the ways in which the application takes batches itself."""
 
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Generic
@@ -19,6 +20,7 @@ class Iterators(Generic[R]):
         self._notifier = engine.notifier
         self._require_open = require_open
         self._receipts: list[BufferedBatch[R]] = []
+        self._polled: tuple[BufferedBatch[R], float] | None = None  # And when it was handed out.
 
     @property
     def in_hand(self) -> BufferedBatch[R] | None:
@@ -29,6 +31,7 @@ class Iterators(Generic[R]):
         """Take back what an earlier loop left unfinished, and give the list for a new one's."""
         self._require_open()
         self._engine.clear_run_error()
+        self._engine.batch_sizer.begin()
         # Not left to the generator's clean-up, which for `async for` comes late.
         _roll_back(self._receipts)
         receipts = self._receipts = []
@@ -38,8 +41,9 @@ class Iterators(Generic[R]):
         receipts = self.begin()
         look = partial(self._look, receipts)
         while not isinstance(batch := self._notifier.wait_for(look), bool):
+            began = time.monotonic()
             yield batch
-            self._finish(batch, receipts)
+            self._finish(batch, began, receipts)
 
     async def iterate_async(self) -> AsyncIterator[Batch[R]]:
         from discovery.worker.delivery.async_runner import wait_for
@@ -47,20 +51,26 @@ class Iterators(Generic[R]):
         receipts = self.begin()
         look = partial(self._look, receipts)
         while not isinstance(batch := await wait_for(self._notifier, look), bool):
+            began = time.monotonic()
             yield batch
-            self._finish(batch, receipts)
+            self._finish(batch, began, receipts)
 
     def poll(self, timeout: float | None) -> Batch[R] | None:
         self.begin()
+        polled, self._polled = self._polled, None
+        if polled:  # Not up to its `ack`, which may wait for other batches.
+            self._engine.note_handled(*polled)
         taken: list[BufferedBatch[R]] = []
         try:
             self._notifier.wait_for(partial(self._look, taken), timeout)
+            if taken:
+                self._polled = taken[0], time.monotonic()
         except BaseException:
             _roll_back(taken)
             raise
         return taken[0] if taken else None
 
-    def _look(self, receipts: list[BufferedBatch[R]]) -> Batch[R] | bool:
+    def _look(self, receipts: list[BufferedBatch[R]]) -> BufferedBatch[R] | bool:
         """A batch, True at the end, or False for "not yet"."""
         engine = self._engine
         if batch := engine.take(receipts):
@@ -72,9 +82,12 @@ class Iterators(Generic[R]):
             )
         return engine.stopped
 
-    def _finish(self, batch: Batch[R], receipts: list[BufferedBatch[R]]) -> None:
+    def _finish(
+        self, batch: BufferedBatch[R], began: float, receipts: list[BufferedBatch[R]]
+    ) -> None:
         batch.ack()
         receipts.clear()
+        self._engine.note_handled(batch, began)
 
 
 def _roll_back(batches: list[BufferedBatch[R]]) -> None:

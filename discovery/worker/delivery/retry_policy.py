@@ -6,6 +6,7 @@ them to their end with no event loop.
 
 import inspect
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -81,6 +82,7 @@ class RetryPolicy(Generic[R]):
 
     async def settle(self, batch: BufferedBatch[R]) -> None:
         """Finish `batch`, or note the error and roll it back."""
+        began = time.monotonic()
         try:
             batch.outputs = await self._handle(batch)
         except Abandoned:
@@ -96,6 +98,7 @@ class RetryPolicy(Generic[R]):
             batch.rollback()
         else:
             batch.ack()
+            self.engine.note_handled(batch, began)
         finally:
             batch.queue.retried_for = None
 

@@ -44,8 +44,7 @@ class Runner(ABC, Generic[R]):
             raise ConfigError("retry must be a tenacity.Retrying(...), also for async handlers")
         if dead_letter_topic is not None:
             _check_dead_letter_topic(engine, dead_letter_topic)
-        if slots > 1:
-            engine.connection.reader.favour_breadth()
+        engine.batch_sizer.slots = slots
         self._engine = engine
         self._notifier = engine.notifier
         self._receipts = receipts  # Holds each batch until a handler has it.

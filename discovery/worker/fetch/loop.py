@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import Generic
 
 from discovery.channel import Channel, PartitionQueue
+from discovery.channel.buffer import Size
 from discovery.channel.writer import ChannelWriter
 from discovery.model.partition import Partition, Unavailable
 from discovery.model.record import R
 from discovery.runtime.waiting import Clock
 from discovery.source import Fetched, OutOfRange
+from discovery.worker.batch_sizer import BatchSizer
+from discovery.worker.fetch.refetching import RefetchAllowance
 from discovery.worker.fetch.retrying_reader import RetryingReader
 
 _MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
@@ -30,6 +33,7 @@ class FetchLoop(Generic[R]):
         self,
         reader: RetryingReader[R],
         channel: Channel[R],
+        batch_sizer: BatchSizer,
         examine: Callable[[], None],
         check: Callable[[], None],
         clock: Clock,
@@ -39,6 +43,7 @@ class FetchLoop(Generic[R]):
         self.arrived_at = self.backlog_at = -math.inf
         """When records last came, and when there were last more than could be taken at once."""
         self._channel, self._writer = channel, ChannelWriter(channel)
+        self._batch_sizer = batch_sizer
         self._examine, self._check, self._clock = examine, check, clock
         self._per_read = max(1, min(_MOST_PER_READ, channel.capacity.records // 4))
         self._fetching: dict[Partition, PartitionQueue[R]] = {}
@@ -47,6 +52,7 @@ class FetchLoop(Generic[R]):
         self._full_since: float | None = None
         self._recount_at = 0.0
         self._rollbacks_dropped_at = -math.inf
+        self._refetching = RefetchAllowance(channel.capacity)
 
     def step(self, timeout: float) -> None:
         """Read once and put once; each may wait for `timeout` seconds."""
@@ -55,10 +61,12 @@ class FetchLoop(Generic[R]):
         if now >= self._recount_at:  # Ctrl-C may have kept the application from noting a change.
             channel.changed.update(channel.occupied)
             self._recount_at = now + _RECOUNT_INTERVAL
+        if channel.is_full_of_outputs:
+            self._examine()
         self._wait_for(lambda: bool(self._fetching), timeout)
         if not self._staged:
             self._full_since, channel.turned_away = None, 0
-            self._stage(self.reader.read(self._per_read, timeout if self._fetching else 0))
+            self._read(timeout if self._fetching else 0)
         if count := self._staged_count():
             self.arrived_at = now
         if count >= _BACKLOG:
@@ -71,6 +79,25 @@ class FetchLoop(Generic[R]):
                 channel.changed.add(queue)
             self._out_of_range.clear()
             self._examine()
+
+    def _read(self, timeout: float) -> None:
+        reader = self.reader
+        if not reader.keeps_backlogs_apart or self._wait_for(self._wants_backlogs, timeout):
+            self._stage(reader.read(self._per_read, timeout, self._batch_sizer.demand))
+            return
+        self._note_backpressure()
+        self._writer.drop_paused()
+        self._stage(reader.read_caught_up(self._per_read, self._batch_sizer.demand))
+
+    def _wants_backlogs(self) -> bool:
+        """They may fill the whole channel only if the application has nothing else to do."""
+        if self._writer.has_room_for_backlogs():
+            return True
+        channel = self._channel
+        return channel.is_exhausted and (not channel.has_idle_handler or self._has_starved_queue())
+
+    def _has_starved_queue(self) -> bool:
+        return any(queue.unfetched for queue in self._fetching.values() if not queue.buffer.chunks)
 
     def _wait_for(self, condition: Callable[[], bool], timeout: float) -> bool:
         def look() -> bool:
@@ -142,16 +169,24 @@ class FetchLoop(Generic[R]):
 
         That costs a second fetch of what was prefetched, so it waits for a likely victim.
         """
-        if self._channel.pending_outputs():
-            self._examine()
-        now = self.backlog_at = self._clock()
+        now = self._note_backpressure()
         if self._full_since is None:
             self._full_since = now
-        empty = [queue for queue in self._fetching.values() if not queue.buffer.chunks]
-        is_urgent = self._channel.has_idle_handler and any(queue.unfetched for queue in empty)
-        if is_urgent or (empty and now - self._full_since >= _PATIENCE):
+        is_urgent = self._channel.has_idle_handler and self._has_starved_queue()
+        has_victim = any(not queue.buffer.chunks for queue in self._fetching.values())
+        if not (is_urgent or (has_victim and now - self._full_since >= _PATIENCE)):
+            return
+        counters = self._channel.counters
+        finished = Size(int(counters.acknowledged), int(counters.acknowledged_bytes))
+        if not self.reader.keeps_backlogs_apart or self._refetching.spend(finished, now):
             self._writer.enforce_budgets()
             self._drop_rolled_back()
+
+    def _note_backpressure(self) -> float:
+        if self._channel.pending_outputs():
+            self._examine()
+        self.backlog_at = self._clock()
+        return self.backlog_at
 
     def _drop_rolled_back(self) -> None:
         if self._writer.drop_rolled_back():

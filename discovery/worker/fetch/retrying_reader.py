@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Generic
 
 from discovery.channel import PartitionQueue
@@ -15,6 +16,8 @@ from discovery.source import Fetched, OutOfRange, Reader
 
 log = logging.getLogger("discovery")
 
+Items = Iterable[Fetched[R] | OutOfRange | Unavailable]
+
 
 class RetryingReader(Generic[R]):
     """Remembers each change of the assignment until the reader has accepted it.
@@ -23,6 +26,7 @@ class RetryingReader(Generic[R]):
     """
 
     def __init__(self, reader: Reader[R], clock: Clock) -> None:
+        self.keeps_backlogs_apart = reader.keeps_backlogs_apart
         self.assigning = Backoff()
         self.reading = Backoff()
         self._reader = reader
@@ -38,23 +42,30 @@ class RetryingReader(Generic[R]):
         self._to_unassign.update(p for p in partitions if not self._to_assign.pop(p, None))
         self._apply()
 
-    def read(self, limit: int, timeout: float) -> Iterator[Fetched[R] | OutOfRange | Unavailable]:
+    def read(self, limit: int, timeout: float, demand: float) -> Items[R]:
+        return self._read(partial(self._reader.read, limit, timeout), timeout, demand)
+
+    def read_caught_up(self, limit: int, demand: float) -> Items[R]:
+        return self._read(partial(self._reader.read_caught_up, limit), 0, demand)
+
+    def why_unassigned(self, partition: Partition) -> TransientError | None:
+        return self.assigning.failure if partition in self._to_assign else None
+
+    def _read(self, read: Callable[[], Items[R]], timeout: float, demand: float) -> Items[R]:
         self._apply()
         began = self._clock()
         if wait := self.reading.wait(began):
             time.sleep(min(wait, timeout))
             return
         try:
-            for item in self._reader.read(limit, timeout):
+            self._reader.note_demand(demand)
+            for item in read():
                 if isinstance(item, Unavailable) or not self._is_pending(item.partition):
                     yield item
         except TransientError as failure:
             self.reading.note_failure(failure, began, self._clock())
         else:
             self.reading.note_success()
-
-    def why_unassigned(self, partition: Partition) -> TransientError | None:
-        return self.assigning.failure if partition in self._to_assign else None
 
     def _is_pending(self, partition: Partition) -> bool:
         return partition in self._to_assign or partition in self._to_unassign

@@ -21,7 +21,7 @@ from connectors.kafka import KafkaPartitionDiscoverer
 from connectors.kafka.client.errors import ErrorTracker
 from connectors.kafka.client.settings import Settings
 from connectors.kafka.client.workarounds import Leak, make_client
-from connectors.kafka.reader.fetcher import Backlog, Fetcher
+from connectors.kafka.reader.fetcher import Fetcher
 from discovery import Partition, Topics
 from tests.connectors.kafka.workers import ALONE
 
@@ -57,7 +57,7 @@ def test_rounds_of_discovery_leave_no_ids_behind(kafka, name):
 
 def test_assigning_new_topics_leaves_no_errors_behind(kafka, name):
     settings = Settings(kafka.config)
-    with closing(Fetcher(settings, {}, ErrorTracker(settings), Backlog())) as fetcher:
+    with closing(Fetcher(settings, ErrorTracker(settings))) as fetcher:
         before = count_live(KafkaError)
         for n in range(200):
             fetcher.assign({Partition(f"{name}-{n}", 0): 0})

@@ -96,14 +96,16 @@ def peak():  # Not ru_maxrss on Linux, where it starts at the parent's.
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**10
 
-config, topic, count = json.loads(sys.argv[1])
+config, topic, count, sends = json.loads(sys.argv[1])
 with Worker(KafkaSource(config), Topics.named(topic), Shard(0, 1)) as worker:
     before, read = peak(), 0
     for batch in worker:
         if not read:
-            while (channel := worker.status().channel).put_attempts == channel.put_successes:
+            while (held := worker.status().channel).size < 40_000 and held.held_bytes < 25e6:
                 time.sleep(0.05)
             time.sleep(2)
+        for record in batch if sends else ():
+            batch.send(topic + "-out", bytes(sends))
         if (read := read + len(batch)) == count:
             break
 print(peak() - before)
@@ -111,30 +113,36 @@ print(peak() - before)
 
 
 MB = 10**6
+NOISE = random.Random(0).randbytes(MB)
 
 
 @pytest.mark.parametrize(
-    ("value", "count", "compression", "settings"),
+    ("record", "count", "compression", "sends"),
     [
-        (b"0123456789", 1_500_000, "none", {}),
-        (bytes(MB), 400, "none", {}),
-        (random.Random(0).randbytes(MB // 16).ljust(MB), 400, "lz4", {}),
-        (bytes(MB), 400, "lz4", {"fetch.max.bytes": 100_000}),
+        pytest.param({"value": b"0123456789"}, 1_500_000, "none", 0, id="tiny"),
+        pytest.param({"value": bytes(MB)}, 400, "none", 0, id="1MB"),
+        pytest.param({"value": NOISE[: MB // 16].ljust(MB)}, 400, "lz4", 0, id="15-fold"),
+        pytest.param({"value": bytes(MB)}, 400, "lz4", 0, id="250-fold"),
+        pytest.param({"value": NOISE[:900].ljust(MB)}, 1000, "zstd", 0, id="1000-fold"),
+        pytest.param({"headers": {"a": NOISE[:50_000]}}, 8000, "none", 0, id="headers"),
+        pytest.param({"value": NOISE[:100]}, 44_000, "none", 10_000, id="outputs"),
     ],
-    ids=["tiny", "1MB", "1MB-compressed-15-fold", "1MB-compressed-250-fold-in-small-fetches"],
 )
 def test_memory_stays_bounded_behind_a_stalled_application(
-    kafka, name, value, count, compression, settings
+    kafka, name, record, count, compression, sends
 ):
     kafka.create_topic(name, 4)
+    kafka.create_topic(f"{name}-out")
     sizes = {"message.max.bytes": 2**20, "queue.buffering.max.messages": 0, "linger.ms": 50}
     producer = Producer(kafka.config | sizes | {"compression.type": compression})
     for n in range(count):
-        producer.produce(name, value, partition=n % 4)
+        producer.produce(name, partition=n % 4, **record)
     assert producer.flush(120) == 0
-    command = [sys.executable, "-c", STALLED, json.dumps([kafka.config | settings, name, count])]
+    job = [kafka.config | {"group.id": name}, name, count, sends]
+    command = [sys.executable, "-c", STALLED, json.dumps(job)]
     growth = float(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout)
     kafka.delete_topic(name)
+    kafka.delete_topic(f"{name}-out")
     assert growth < 200, "in MiB; each backlog takes 400 or more when it is held whole"
 
 
@@ -157,7 +165,7 @@ def test_a_backlog_among_idle_partitions_is_read_whole_across_the_change_of_fetc
             batch = worker.poll(30)
             offsets += [record.offset() for record in batch]
             batch.ack()
-        assert worker._engine.connection.reader._rebuilder.overrides
+        assert worker._engine.connection.reader._fetcher._sizer.size
     assert offsets == list(range(200_000))
 
 
@@ -165,4 +173,4 @@ def test_many_empty_partitions_are_no_backlog(kafka, name):
     kafka.create_topic(name, 200)
     with Worker(source_for(kafka), Topics.named(name), ALONE) as worker:
         assert worker.poll(4) is None
-        assert not worker._engine.connection.reader._rebuilder.overrides
+        assert not worker._engine.connection.reader._fetcher._sizer.size

@@ -1,0 +1,97 @@
+"""How much to fetch at once for a backlog, as pure functions of the link, the data and the handler.
+
+The client has one fetch in flight to each broker, so a long link needs large fetches. But it
+unpacks a fetch whole, so memory needs small ones. Sizes "in memory" are of unpacked records.
+"""
+
+from dataclasses import dataclass, replace
+
+SMALL_FETCH = 2**16
+"""Safe for records that nobody has measured: at 1,000 to 1 it unpacks to 64 MB."""
+USUAL_PARTITION_FETCH = 2**20
+"""The client's default. A partition gets more only once its own records have been measured."""
+RECORD_OVERHEAD = 280
+"""The bytes that the client keeps beside each record."""
+TURN_BACKOFF = 0.02
+"""The seconds between a turn's last record and the next fetch, in which to pass the turn on."""
+
+_MOST_MEMORY = 64 * 2**20
+_MOST_MEMORY_IN_TURNS = 16 * 2**20  # With no prefetch, the channel must last until the next fetch.
+_LEAST_FETCH = 2**10
+_FASTEST_RECORDS, _FASTEST_BYTES = 3e6, 2e9  # A second: no handler is fed faster than this.
+_SECONDS_PER_FETCH, _SECONDS_PER_PARTITION = 0.002, 15e-6
+_ROUND_TRIPS = 4  # A fetch holds this many round trips' work, as its transfer takes time too.
+_LONGEST_TRANSFER = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What one small fetch has shown."""
+
+    round_trip: float
+    expansion: float
+    """The bytes in memory for each byte fetched."""
+    brokers: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    sample: Sample
+    partitions: int
+    lag: float
+    """In records."""
+    record_bytes: float
+    demand: float
+    """The records that the application can handle in a second."""
+    bandwidth: float
+    """The most bytes that the link is believed to carry in a second."""
+
+
+@dataclass(frozen=True, slots=True)
+class FetchSize:
+    per_broker: int
+    per_partition: int
+    prefetch: int
+    """It fetches ahead while the client holds fewer bytes. With 0, the partitions take turns."""
+
+    def carries(self, backlog: Backlog) -> int:
+        """The bytes that one fetch from every broker brings."""
+        return min(
+            self.per_broker * backlog.sample.brokers, self.per_partition * backlog.partitions
+        )
+
+
+def size_for(backlog: Backlog) -> FetchSize:
+    sample, record = backlog.sample, backlog.record_bytes + RECORD_OVERHEAD
+    rate = min(min(backlog.demand, _FASTEST_RECORDS) * record, _FASTEST_BYTES)
+    overhead = _SECONDS_PER_FETCH + _SECONDS_PER_PARTITION * backlog.partitions
+    memory = 2 * rate * (sample.round_trip + overhead + TURN_BACKOFF)
+    if not (takes_turns := memory <= _MOST_MEMORY_IN_TURNS):
+        memory = min(rate * (_ROUND_TRIPS * sample.round_trip + overhead), _MOST_MEMORY)
+    least = min(SMALL_FETCH, _MOST_MEMORY_IN_TURNS / sample.expansion)
+    total = max(least, min(memory / sample.expansion, backlog.bandwidth * _LONGEST_TRANSFER))
+    per_broker = max(_LEAST_FETCH, int(total / sample.brokers))
+    # A turn is a fair share, so that threads find many partitions in the channel.
+    share = max(total / backlog.partitions, SMALL_FETCH if takes_turns else USUAL_PARTITION_FETCH)
+    prefetch = 0 if takes_turns else int(max(0.75 * total * sample.expansion, 2**23))
+    return FetchSize(per_broker, min(per_broker, int(share)), prefetch)
+
+
+def is_worth_changing(current: FetchSize, backlog: Backlog) -> bool:
+    """A change takes a new Consumer, and loses what the old one has fetched ahead."""
+    wanted, sample = size_for(backlog), backlog.sample
+    memory, needed = (size.carries(backlog) * sample.expansion for size in (current, wanted))
+    if (
+        memory > min(1.3 * _MOST_MEMORY, 3 * needed + _MOST_MEMORY_IN_TURNS)
+        and memory > 1.3 * needed
+    ):
+        return True
+    if current.carries(backlog) > 2 * max(backlog.bandwidth * _LONGEST_TRANSFER, SMALL_FETCH):
+        return wanted.carries(backlog) < current.carries(backlog)
+    if backlog.lag * (backlog.record_bytes + RECORD_OVERHEAD) < 10 * memory:
+        return False
+    if bool(wanted.prefetch) == bool(current.prefetch):
+        return needed >= 1.5 * memory
+    # Near the border between the two kinds, either will do.
+    nearer = replace(backlog, demand=backlog.demand * (1.5 if current.prefetch else 1 / 1.5))
+    return bool(size_for(nearer).prefetch) == bool(wanted.prefetch)
