@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import ConsumerGroupState, KafkaError, TopicPartition
 
 from connectors.kafka.client.cluster import Cluster
 from discovery import Commit, CommitError, Partition, SourceError, TransientError
@@ -34,10 +34,14 @@ class Group:
 
     def describe(self) -> Any:
         """Its `ConsumerGroupDescription`, or None if there is no such group."""
+        # The client asks once for each protocol, and misses a group that changes in between.
+        return self._describe_once() or self._describe_once()
+
+    def _describe_once(self) -> Any:
         admin = self._cluster.commits
         answer = admin.describe_group(self.id)
         if not isinstance(answer, KafkaError):
-            return answer
+            return None if answer.state == ConsumerGroupState.DEAD else answer
         if answer.code() == KafkaError.GROUP_ID_NOT_FOUND:
             return None
         raise self._refusal(answer) or admin.no_answer("describing the group", answer)
@@ -84,3 +88,12 @@ def has_had_members(description: Any) -> bool:
 
 def as_offsets(commits: Mapping[Partition, Commit]) -> list[TopicPartition]:
     return [TopicPartition(p.topic, p.id, c.offset, c.metadata) for p, c in commits.items()]
+
+
+def as_commit(answer: TopicPartition) -> Commit | None:
+    if answer.offset < 0:
+        return None
+    try:
+        return Commit(answer.offset, answer.metadata or "")
+    except UnicodeDecodeError:  # Another client's, then.
+        return Commit(answer.offset, "")

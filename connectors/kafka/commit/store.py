@@ -8,7 +8,6 @@ from itertools import islice
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
@@ -19,8 +18,8 @@ from connectors.kafka.client.cluster import Cluster
 from connectors.kafka.client.errors import ErrorTracker
 from connectors.kafka.client.limits import LONG_SOCKET_TIMEOUT, TIMEOUT, RequestSize
 from connectors.kafka.client.workarounds import COORDINATOR_TIMEOUT
-from connectors.kafka.commit.expiry import counts_from_last_member, keep_offsets
-from connectors.kafka.commit.group import Group, as_offsets, has_had_members
+from connectors.kafka.commit.expiry import keep_offsets
+from connectors.kafka.commit.group import Group, as_commit, as_offsets, has_had_members
 from connectors.kafka.commit.producer import OutputProducer
 from discovery import Commit, CommitError, Output, Partition, SourceError, TransientError
 from discovery.source import OffsetStore, in_background, name_some
@@ -68,8 +67,7 @@ class KafkaStore(OffsetStore):
         if conflict := self._group.member_conflict(description):
             raise SourceError(conflict)
         self._had_members = has_had_members(description)
-        if counts_from_last_member(description):
-            keep_offsets(self._cluster.settings, self._group.id, self.read_all)
+        keep_offsets(self._cluster.settings, self._group, description, self.read_all)
 
     def close(self) -> None:
         self._outputs.close()
@@ -95,8 +93,7 @@ class KafkaStore(OffsetStore):
             self._with_epochs.difference_update(part)
             for partition, answer in zip(part, self._committed(consumer, part), strict=True):
                 if not (error := answer.error):
-                    stored = answer.offset >= 0
-                    found[partition] = Commit(answer.offset, _metadata(answer)) if stored else None
+                    found[partition] = as_commit(answer)
                     if answer.leader_epoch is not None:
                         self._with_epochs.add(partition)
                 elif error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
@@ -107,8 +104,7 @@ class KafkaStore(OffsetStore):
         return found
 
     def read_all(self) -> dict[Partition, Commit]:
-        group = self._group.describe()
-        if not group or group.state == ConsumerGroupState.DEAD:
+        if not self._group.describe():
             return {}
         topics = self._cluster.commits.list_topics()
         found = self.read([Partition(t, id) for t in topics for id in topics[t].partitions])
@@ -201,10 +197,3 @@ class KafkaStore(OffsetStore):
                 self._read_size.note_too_many(len(partitions), time.monotonic())
         doing = "reading the group's offsets"
         raise self._group.error_for(error) or self._errors.failure(doing, error)
-
-
-def _metadata(answer: TopicPartition) -> str:
-    try:
-        return answer.metadata or ""
-    except UnicodeDecodeError:  # Another client's, then.
-        return ""
