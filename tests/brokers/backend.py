@@ -63,6 +63,10 @@ class Backend(ABC):
         """The node's line in /proc/<pid>/stat."""
 
     @abstractmethod
+    def segment_bytes(self, node: int, folder: str) -> int:
+        """The size of the log segments in one partition's folder."""
+
+    @abstractmethod
     def log(self, node: int) -> str: ...
 
     @abstractmethod

@@ -105,6 +105,10 @@ class Cluster(TopicOperations):
             ticks += int(user) + int(system)
         return ticks / os.sysconf("SC_CLK_TCK")
 
+    def log_bytes(self, topic: str, partition: int = 0, node: int = 1) -> int:
+        """What the node's replica of the partition takes on disk, without its indexes."""
+        return self._backend.segment_bytes(node, f"{topic}-{partition}")
+
     def _launch(self, nodes: list[int]) -> None:
         if stopped := [node for node in nodes if not self._backend.is_running(node)]:
             self._backend.launch(stopped)

@@ -82,6 +82,11 @@ class DockerBackend(Backend):
     def process_stat(self, node: int) -> str:
         return self._compose(f"exec -T kafka-{node} cat /proc/1/stat")
 
+    def segment_bytes(self, node: int, folder: str) -> int:
+        script = f"stat -c %s {self.placement(node).data_folder}/{folder}/*.log"
+        sizes = self._compose(f"exec -T kafka-{node} sh -c {shlex.quote(script)}")
+        return sum(map(int, sizes.split()))
+
     def log(self, node: int) -> str:
         return self._compose("logs --no-color", node)
 

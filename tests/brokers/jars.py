@@ -77,6 +77,10 @@ class JarBackend(Backend):
     def process_stat(self, node: int) -> str:
         return Path(f"/proc/{self._jvms[node].pid}/stat").read_text()
 
+    def segment_bytes(self, node: int, folder: str) -> int:
+        segments = Path(self.placement(node).data_folder, folder).glob("*.log")
+        return sum(segment.stat().st_size for segment in segments)
+
     def log(self, node: int) -> str:
         return (self.folder / f"{node}.log").read_text()
 

@@ -46,12 +46,15 @@ def start_cluster(
 
 @contextmanager
 def start_proxied_cluster(
-    nodes: int = 1, settings: Settings | None = None, jvm_options: str = TEST_JVM
+    nodes: int = 1, settings: Settings | None = None, jvm_options: str = TEST_JVM, tls: bool = False
 ) -> Iterator[ProxiedCluster]:
-    """Run one to three plain nodes, each behind a link that can be slowed or black-holed."""
+    """Run one to three plain nodes, each behind a link that can be slowed or black-holed.
+
+    With `tls`, the links carry TLS. The ways around them stay plain.
+    """
     with (
         _open_backend(nodes, PROXIED_LISTENERS, jvm_options=jvm_options) as backend,
-        closing(ProxiedCluster(backend, settings or {})) as cluster,
+        closing(ProxiedCluster(backend, settings or {}, tls)) as cluster,
     ):
         cluster.heal()
         yield cluster

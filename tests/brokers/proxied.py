@@ -1,12 +1,14 @@
 """A cluster whose clients reach each node only through a proxy."""
 
 from contextlib import ExitStack
+from typing import Any
 
 from tests.brokers.backend import Backend
 from tests.brokers.cluster import Cluster
 from tests.brokers.ports import reserved_port
 from tests.brokers.proxy import HOST, Link
-from tests.brokers.settings import Settings
+from tests.brokers.secured import generate_keystore, keystore_settings
+from tests.brokers.settings import Settings, protocol_settings
 
 
 class ProxiedCluster(Cluster):
@@ -15,8 +17,15 @@ class ProxiedCluster(Cluster):
     Each link has two ports: a bootstrap port that never changes, and the one its node advertises.
     """
 
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: Backend, settings: Settings, tls: bool = False) -> None:
         super().__init__(backend)
+        self.tls_config: dict[str, Any] = {}
+        """What a client needs besides `servers`, and `config` includes."""
+        if tls:
+            generate_keystore(backend.config_folder)
+            settings = {**keystore_settings(backend), **protocol_settings("SSL"), **settings}
+            certificate = str(backend.config_folder / "certificate.pem")
+            self.tls_config = {"security.protocol": "SSL", "ssl.ca.location": certificate}
         self.links = {node: Link(backend.ports[node]["PROXIED"]) for node in self.nodes}
         self._settings = settings
         self._reservations = ExitStack()
@@ -28,6 +37,10 @@ class ProxiedCluster(Cluster):
     @property
     def servers(self) -> str:
         return ",".join(f"{HOST}:{port}" for port in self._bootstrap_ports)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return super().config | self.tls_config
 
     def advertised_address(self, node: int = 1) -> str:
         return f"{HOST}:{self._advertised_ports[node]}"

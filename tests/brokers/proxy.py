@@ -1,5 +1,6 @@
 """A TCP proxy on 127.0.0.1 that stands for the network between clients and one node."""
 
+import mmap
 import socket
 import threading
 import time
@@ -10,7 +11,7 @@ from queue import SimpleQueue
 HOST = "127.0.0.1"
 MOST_BYTES_IN_FLIGHT = 32 * 2**20
 """For each connection and direction. It carries 800 MB/s at a one-way delay of 40 ms."""
-_READ_BYTES = 256 * 2**10
+_READ_BYTES = 2**20
 _TURN_SECONDS = 0.01  # How long one connection may hold a limited link before the next one's turn.
 
 
@@ -21,6 +22,8 @@ class Direction:
         self.delay = 0.0
         self.bandwidth: float | None = None
         """Bytes a second, shared by the connections, or None for no limit."""
+        self.most_bytes_in_flight = MOST_BYTES_IN_FLIGHT
+        """A connection keeps the value that it began with."""
         self.bytes = 0
         """How many have been passed on."""
         self._lock = threading.Lock()
@@ -131,7 +134,10 @@ class _Entrance:
 
 
 class _Stream:
-    """One direction of one connection. One thread reads, and another writes when the time comes."""
+    """One direction of one connection. One thread reads, and another writes when the time comes.
+
+    The bytes in flight lie in a ring buffer, so they are copied only by the two system calls.
+    """
 
     def __init__(
         self,
@@ -142,9 +148,8 @@ class _Stream:
     ) -> None:
         self._source, self._sink, self._direction, self._passing = source, sink, direction, passing
         self._in_flight = SimpleQueue[tuple[float, memoryview | None]]()
-        self._bytes_in_flight = 0
+        self._sizes_written = SimpleQueue[int]()
         self._broken = False
-        self._room = threading.Condition()
         self._threads = [_start_thread(self._read), _start_thread(self._write)]
 
     def join(self) -> None:
@@ -152,38 +157,39 @@ class _Stream:
             thread.join()
 
     def _read(self) -> None:
+        # Mapped memory costs nothing until it is used, and most connections carry little.
+        size = self._direction.most_bytes_in_flight
+        ring = memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+        start, room = 0, size
         with suppress(OSError):  # A reset ends the stream as a close does.
             self._source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := memoryview(self._source.recv(_READ_BYTES)):
-                while data:
-                    size, arrival = self._direction.take_turn(len(data))
-                    self._take_room(size)
-                    self._in_flight.put((arrival, data[:size]))
-                    data = data[size:]
+            while not self._broken:
+                while not self._broken and not (room and self._sizes_written.empty()):
+                    room += self._sizes_written.get()
+                received = self._source.recv_into(ring[start : start + min(room, _READ_BYTES)])
+                if not received:
+                    break
+                self._send_off(ring[start : start + received])
+                start, room = (start + received) % size, room - received
         self._in_flight.put((time.monotonic() + self._direction.delay, None))
 
-    def _take_room(self, size: int) -> None:
-        with self._room:
-            while not self._broken and self._bytes_in_flight + size > MOST_BYTES_IN_FLIGHT:
-                self._room.wait()
-            if self._broken:
-                raise BrokenPipeError
-            self._bytes_in_flight += size
+    def _send_off(self, data: memoryview) -> None:
+        while data and not self._broken:
+            size, arrival = self._direction.take_turn(len(data))
+            self._in_flight.put((arrival, data[:size]))
+            data = data[size:]
 
     def _write(self) -> None:
         try:
             while data := self._next_arrival():
                 self._direction.count(len(data))
                 self._sink.sendall(data)
-                with self._room:
-                    self._bytes_in_flight -= len(data)
-                    self._room.notify()
+                self._sizes_written.put(len(data))
             self._sink.shutdown(socket.SHUT_WR)
         except OSError:
             _cut(self._source, self._sink)
-            with self._room:
-                self._broken = True
-                self._room.notify()
+            self._broken = True
+            self._sizes_written.put(0)  # Wakes the reader if it waits for room.
 
     def _next_arrival(self) -> memoryview | None:
         arrival, data = self._in_flight.get()

@@ -83,6 +83,12 @@ def security_settings(backend: Backend) -> Settings:
         ),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
+        **keystore_settings(backend),
+    }
+
+
+def keystore_settings(backend: Backend) -> Settings:
+    return {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": backend.config_path("keystore.pem"),
     }

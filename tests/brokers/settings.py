@@ -42,10 +42,7 @@ def node_settings(node: int, placements: Mapping[int, Placement]) -> Settings:
         ),
         "listeners": _listeners(own.bound),
         "advertised.listeners": _listeners(own.advertised),
-        "listener.security.protocol.map": (
-            "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,INTERNAL:PLAINTEXT,"
-            "PROXIED:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT"
-        ),
+        **protocol_settings(proxied="PLAINTEXT"),
         "controller.listener.names": "CONTROLLER",
         "inter.broker.listener.name": "INTERNAL",
         "log.dirs": own.data_folder,
@@ -65,6 +62,15 @@ def node_settings(node: int, placements: Mapping[int, Placement]) -> Settings:
         # A lost node gives up its partitions after 4 s, not 9 s.
         settings |= {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
     return settings
+
+
+def protocol_settings(proxied: str) -> Settings:
+    return {
+        "listener.security.protocol.map": (
+            "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,INTERNAL:PLAINTEXT,"
+            f"PROXIED:{proxied},SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT"
+        )
+    }
 
 
 def _listeners(addresses: Mapping[str, str]) -> str:

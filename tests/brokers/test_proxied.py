@@ -15,6 +15,11 @@ def cluster():
     yield from _run_or_skip(start_proxied_cluster())
 
 
+@pytest.fixture
+def tls_cluster():
+    yield from _run_or_skip(start_proxied_cluster(tls=True))
+
+
 def first_value(cluster, topic):
     with closing(Consumer(cluster.config | {"group.id": topic})) as consumer:
         consumer.assign([TopicPartition(topic, 0, 0)])
@@ -34,6 +39,22 @@ def test_clients_go_through_the_link_and_the_harness_goes_around_it(cluster, nam
     before = link.to_client.bytes
     assert first_value(cluster, name) == value
     assert link.to_client.bytes - before > len(value)
+
+
+def test_a_link_can_carry_tls(tls_cluster, name):
+    value = bytes(500_000)
+    tls_cluster.create_topic(name)
+    tls_cluster.produce(name, [value])
+    assert tls_cluster.config["security.protocol"] == "SSL"
+    assert first_value(tls_cluster, name) == value
+    assert tls_cluster.links[1].to_client.bytes > len(value)
+
+
+def test_the_size_of_a_log_follows_what_is_written(cluster, name):
+    cluster.create_topic(name)
+    assert cluster.log_bytes(name) == 0
+    cluster.produce(name, [bytes(5000)])
+    assert 5000 < cluster.log_bytes(name) < 5100
 
 
 def test_the_same_bootstrap_address_leads_to_a_readdressed_node(cluster, name):

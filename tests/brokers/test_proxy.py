@@ -82,6 +82,15 @@ def test_a_delay_is_paid_once_each_way_however_much_is_sent(network):
     assert 0.5 <= time.monotonic() - began < 15  # A delay for each read would take 32 s.
 
 
+def test_bytes_pass_unchanged_through_a_link_that_is_always_full(network):
+    network.link.to_client.most_bytes_in_flight = 10_007
+    network.link.slow(delay=0.002)
+    client, node = network.connect()
+    began = time.monotonic()
+    carry(node, client, random.randbytes(100 * 10_007))
+    assert time.monotonic() - began >= 100 * 0.002
+
+
 def test_connections_share_the_bandwidth(network):
     connections = [network.connect() for _ in range(4)]
     network.link.slow(bandwidth=1_000_000)
