@@ -29,13 +29,31 @@ class Contender:
         job |= self.options | {"settings": settings}
         return Running([python, "-m", "benchmarks.readers", self.reader, json.dumps(job)])
 
+    def within(self, seconds: float) -> "Contender":
+        """The same reader, which stops after so long if it has not read the whole backlog."""
+        return Contender(self.label, self.reader, self.options | {"seconds": seconds})
+
 
 def default_and_tuned(label: str, reader: str) -> tuple[Contender, Contender]:
     return Contender(label, reader), Contender(f"{label}, tuned", reader, {"tuned": True})
 
 
+def tuned_for_link(fetch_mib: int) -> Contender:
+    """A Consumer that takes so much in each fetch, from one partition if need be."""
+    settings = {
+        "fetch.max.bytes": fetch_mib * 2**20,
+        "max.partition.fetch.bytes": fetch_mib * 2**20,
+        "queued.max.messages.kbytes": 3 * fetch_mib * 2**10,
+        "queued.min.messages": 10_000_000,
+        "fetch.queue.backoff.ms": 1,
+    }
+    return Contender(
+        f"Consumer with {fetch_mib} MiB fetches", "confluent.bare", {"settings": settings}
+    )
+
+
 OURS = Contender("partition-discovery", "ours.loop")
-RELAXED = Contender("partition-discovery, relaxed", "ours.relaxed")
+DEFAULT = Contender("default Consumer", "confluent.bare")
 BARE = Contender("bare loop", "confluent.bare", {"settings": {"fetch.queue.backoff.ms": 1}})
 BARE_LEAN = Contender(
     "bare loop, short queue",

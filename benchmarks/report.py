@@ -1,6 +1,7 @@
 """Tables, printed as the Markdown that the performance page holds."""
 
 from collections.abc import Iterable, Sequence
+from statistics import median
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -12,6 +13,10 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 def ms(seconds: float) -> str:
     return f"{seconds * 1000:,.1f}" if seconds < 0.02 else f"{seconds * 1000:,.0f}"
+
+
+def median_and_worst(delays: list[float]) -> str:
+    return f"{ms(median(delays))} / {ms(max(delays))}"
 
 
 def chart(rates: dict[str, float], highlight: str, path: str) -> None:

@@ -5,9 +5,8 @@ import sys
 from importlib import import_module
 
 from benchmarks.readers.job import Job
-from benchmarks.readers.sinks import Count, Delays
+from benchmarks.readers.sinks import sink_for
 
 module, function = sys.argv[1].split(".")
 job = Job(**json.loads(sys.argv[2]))
-sink = Count(job.records, job.stall) if job.records else Delays()
-getattr(import_module(f"benchmarks.readers.{module}"), function)(job, sink)
+getattr(import_module(f"benchmarks.readers.{module}"), function)(job, sink_for(job))

@@ -16,16 +16,24 @@ class Job(SimpleNamespace):
     """More librdkafka settings."""
     records = 0
     """Stop after so many. With 0, print each record's delay until SIGTERM."""
+    seconds = 0.0
+    """Stop sooner, this long after the first record or the stall."""
     stall = 0.0
-    """Sleep so long at the first record."""
+    """Sleep so long, once."""
+    stall_after = 0.0
+    """The time from the first record to the stall."""
     count_requests = 0
-    """Print each client's total so many milliseconds apart."""
+    """Print each client's totals so many milliseconds apart."""
     shard = (0, 1)
     hints: dict | None = None
     http_port = 0
     threads = 1
     nap = 0.0
     """How long a handler sleeps for 1,000 records."""
+    slow_seconds = 0.0
+    """How long `ours.slow_at_first` stays slow."""
+    output = ""
+    """The topic that `ours.sending` writes."""
 
     def kafka_settings(self) -> dict:
         settings = {"bootstrap.servers": self.servers, "group.id": self.group, "log_level": 0}
@@ -43,4 +51,6 @@ def until_sigterm() -> list:
 
 def _print_requests(statistics: str) -> None:
     client = json.loads(statistics)
-    print("requests", client["name"], client["time"], client["tx"], flush=True)
+    totals = (client[key] for key in ("ts", "tx", "tx_bytes", "rx_bytes"))
+    # One write, since each client calls this on a thread of its own.
+    print(f"requests {client['name']} {' '.join(map(str, totals))}\n", end="", flush=True)

@@ -3,7 +3,7 @@
 import signal
 
 from connectors.kafka import KafkaSource
-from discovery import Hints, Monitoring, Shard, Topics, Tuning, Worker, ownership
+from discovery import Hints, Monitoring, Shard, Topics, Worker, ownership
 
 
 def _worker(job, **options) -> Worker:
@@ -29,13 +29,6 @@ def unmonitored(job, sink):
     loop(job, sink, monitoring=Monitoring(info_file=False))
 
 
-def relaxed(job, sink):
-    """What idling costs without prompt fencing, fresh lag, an info file and short fetches."""
-    job.settings["fetch.wait.max.ms"] = 1000
-    tuning = Tuning(heartbeat_interval=60, lag_interval=60)
-    loop(job, sink, tuning=tuning, monitoring=Monitoring(info_file=False))
-
-
 def scraped(job, sink):
     """With its info file, and its metrics fetched by the benchmark."""
     loop(job, sink, monitoring=Monitoring(http=f"127.0.0.1:{job.http_port}"))
@@ -57,20 +50,56 @@ def run(job, sink):
         worker.run(lambda batch: sink([record.value() for record in batch]))
 
 
-def sleeping(job, sink):
-    """A handler that waits, as for a database."""
+def threaded(job, sink):
+    """With a nap, the handler waits as it would for a database."""
     import threading
     import time
 
     lock = threading.Lock()
 
     def handle(batch):
-        time.sleep(job.nap * len(batch) / 1000)
+        if job.nap:
+            time.sleep(job.nap * len(batch) / 1000)
         with lock:
             sink([record.value() for record in batch])
 
     with _worker(job) as worker:
         worker.run(handle, threads=job.threads)
+
+
+def slow_at_first(job, sink):
+    """Prints the size of each batch that it is slow with, and later reads at full speed."""
+    import threading
+    import time
+
+    lock, slow_until = threading.Lock(), None
+
+    def handle(batch):
+        nonlocal slow_until
+        with lock:
+            slow_until = slow_until or time.monotonic() + job.slow_seconds
+            if slow := time.monotonic() < slow_until:
+                print("slow", len(batch), flush=True)
+        if slow:
+            time.sleep(job.nap * len(batch) / 1000)
+        with lock:
+            sink([record.value() for record in batch])
+
+    with _worker(job) as worker:
+        worker.run(handle, threads=job.threads)
+
+
+def sending(job, sink):
+    """Each record has an output of 200 times its size."""
+
+    def handle(batch):
+        values = [record.value() for record in batch]
+        for value in values:
+            batch.send(job.output, value * 200)
+        sink(values)
+
+    with _worker(job) as worker:
+        worker.run(handle)
 
 
 def async_for(job, sink):

@@ -31,7 +31,7 @@ def pipes(cluster, arguments) -> None:
         return
     rows = []
     for backlog in BACKLOGS:
-        with backlog.written(cluster) as job:
+        with backlog.written(cluster, arguments.scale) as job:
             where = ["-b", job["servers"], "-t", *job["partitions"]]
             ours = [Path(sys.executable).with_name("partition-discovery"), "consume", *where]
             ours += ["--end", "latest"]

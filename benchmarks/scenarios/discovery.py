@@ -4,14 +4,13 @@ import random
 import threading
 import time
 from contextlib import ExitStack
-from statistics import median
 
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from benchmarks import contenders as who
 from benchmarks.contenders import OURS, Contender, Running
 from benchmarks.data import Stamper, topics
-from benchmarks.report import ms, table
+from benchmarks.report import median_and_worst, ms, table
 from discovery import notify
 from tests.brokers.ports import reserved_port
 from tests.brokers.topics import results
@@ -23,7 +22,7 @@ class Growth:
 
     def __init__(self, cluster, job: dict, readers: list[Running]) -> None:
         self._cluster, self._readers = cluster, readers
-        self._stamper = Stamper(cluster)
+        self._stamper = Stamper(cluster.servers)
         self._first, self._made = next(iter(job["partitions"])), 0
         self._partitions = 1
         self._stamper.await_partition(self._first)
@@ -68,7 +67,9 @@ class Growth:
         self.trials("topic", count, rest=0.5)
         done.set()
         writer.join()
-        time.sleep(1)
+        self._stamper.send(self._first, "end")
+        for reader in self._readers:
+            reader.wait_for("end")
         return [max(reader.delays("steady")) for reader in self._readers]
 
 
@@ -86,12 +87,12 @@ class Fleet:
 
 
 def growth(cluster, arguments) -> None:
-    rows, many = [], 4 * arguments.runs
+    rows, many = [], 3 * arguments.runs
     # The broker looks at KIP-848 patterns at most every 10 s, so those trials are kept apart.
     for followed, contenders, trials, rest in (
         (1, [OURS], many, 0),
-        (1, [who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED], many // 3, 0),
-        (1, [who.KIP848], 3, 10),
+        (1, [who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED], arguments.runs, 0),
+        (1, [who.KIP848], max(1, arguments.runs // 2), 10 * arguments.scale),
         (1000, [OURS], many, 0),
         (1000, [who.CONFLUENT_TUNED], arguments.runs, 0),
     ):
@@ -100,7 +101,7 @@ def growth(cluster, arguments) -> None:
             growing = Growth(cluster, job, readers)
             for reader in readers:
                 reader.wait_for("ready")
-            time.sleep(2)
+            time.sleep(arguments.scale)
             found = [growing.trials(kind, trials, rest) for kind in ("topic", "partition")]
             # Reads only the steady topic, to show how much of a stall is the broker's own.
             steady = dict([next(iter(job["partitions"].items()))])
@@ -109,7 +110,7 @@ def growth(cluster, arguments) -> None:
             stalls = growing.stalls(max(1, trials // 2))
             floor = max(witness.delays("steady"))
         for contender, topic, partition, stall in zip(contenders, *found, stalls, strict=True):
-            summaries = _summary(topic), _summary(partition)
+            summaries = median_and_worst(topic), median_and_worst(partition)
             rows.append(
                 [contender.label, f"{followed:,}", trials, *summaries, ms(stall), ms(floor)]
             )
@@ -129,7 +130,7 @@ def growth(cluster, arguments) -> None:
 
 
 def hints(cluster, arguments) -> None:
-    rows, trials = [], 6 * arguments.runs
+    rows, trials = [], 4 * arguments.runs
     with ExitStack() as ports:
         addresses = [f"127.0.0.1:{ports.enter_context(reserved_port())}" for _ in range(4)]
     hinted = Contender("", "ours.hinted_only", {"hints": {"listen": addresses[0]}})
@@ -149,10 +150,8 @@ def hints(cluster, arguments) -> None:
             fleet = Fleet([stack.enter_context(shard.start(**job)) for shard in shards])
             growing = Growth(cluster, job, [fleet])
             fleet.wait_for("ready")
-            time.sleep(8)
-            rows.append([label, trials, _summary(growing.trials("topic", trials, 0, announce)[0])])
+            time.sleep(8 * arguments.scale)
+            rows.append(
+                [label, trials, median_and_worst(growing.trials("topic", trials, 0, announce)[0])]
+            )
     table("Hints: creation to first record", ["Fleet", "Trials", "Median / worst ms"], rows)
-
-
-def _summary(delays: list[float]) -> str:
-    return f"{ms(median(delays))} / {ms(max(delays))}"

@@ -2,81 +2,139 @@
 
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 
 from benchmarks import contenders as who
-from benchmarks.contenders import BARE, OURS, Running
-from benchmarks.data import Backlog, Stamper, event, text, topics
+from benchmarks.clusters import round_trip
+from benchmarks.contenders import BARE, LISTING, OURS, Contender, Running
+from benchmarks.data import Backlog, Stamper, event, text, topics, zeros
 from benchmarks.report import table
 
+DAY = 86_400
+ZSTD = {"compression.type": "zstd"}
+# Each is large enough for two seconds at full speed behind a link, with a third to spare.
 BACKLOGS = [
-    Backlog("10 B", 2_000_000, text(10)),
-    Backlog("100 B", 2_000_000, text(100)),
-    Backlog("700 B", 400_000, text(700)),
-    Backlog("1 MB", 480, text(999_000)),
-    Backlog("zstd, 100 B", 2_000_000, event, producer={"compression.type": "zstd"}),
+    Backlog("10 B", 6_000_000, text(10)),
+    Backlog("100 B", 6_000_000, text(100)),
+    Backlog("700 B", 2_000_000, text(700)),
+    Backlog("1 MB", 1500, text(999_000)),
+    Backlog("zstd, 100 B", 6_000_000, event, producer=ZSTD),
+    Backlog("50 KB of headers", 30_000, text(100), headers={"padding": bytes(50_000)}),
+    Backlog("zstd, 1,000 to 1, 100 partitions", 400_000, zeros, partitions=100, producer=ZSTD),
 ]
+SENDING = Backlog("100 B, each sending 20 KB", 300_000, text(100))
 
 
 def idle(cluster, arguments) -> None:
-    rows, seconds = [], 3 * arguments.runs
-    peers = who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED
-    for count in (1, 1000):
+    rows, short = [], 5 * arguments.scale
+    contenders = [OURS, BARE, LISTING, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED]
+    # Ours has periodic work that a short window would miss, and is compared with LISTING.
+    for count, windows in (
+        (1, {OURS.label: 2 * short}),
+        (1000, {OURS.label: 9 * short, LISTING.label: 3 * short}),
+    ):
         with topics(cluster, count) as job:
-            stamper, topic = Stamper(cluster), next(iter(job["partitions"]))
+            stamper, topic = Stamper(cluster.servers), next(iter(job["partitions"]))
             stamper.await_partition(topic)
             stamper.send(topic, "ready")
             stamper.flush()
-            time.sleep(5)
-            (alone,) = _shares(seconds, cluster.cpu_seconds)
-            rows.append(["nobody", f"{count:,}", "", f"{alone:.1%}", ""])
-            for contender in (OURS, who.RELAXED, BARE, who.LISTING, *peers):
-                with contender.start(**job) as running:
-                    running.wait_for("ready")
-                    time.sleep(4)
-                    own, broker = _shares(seconds, running.cpu_seconds, cluster.cpu_seconds)
-                requests = ""
-                if contender is not who.AIOKAFKA_TUNED:
-                    # In a run of its own, as librdkafka's statistics cost CPU.
-                    with contender.start(**job, count_requests=1000) as running:
-                        requests = f"{_requests_a_second(running):.1f}"
-                rows.append(
-                    [contender.label, f"{count:,}", f"{own:.2%}", f"{broker:.1%}", requests]
-                )
+            traffic = _traffic(job, contenders[:-1], arguments.scale)
+            (alone,) = _rates(short, cluster.cpu_seconds)
+            rows.append(["nobody", f"{count:,}", "", "", f"{alone:.1%}", "", "", ""])
+            costs = {
+                one.label: _costs(cluster, job, one, windows.get(one.label, short), arguments.scale)
+                for one in contenders
+            }
+        for label, (own, broker, logged) in costs.items():
+            shares = f"{own:.2%}", f"{own / costs[LISTING.label][0]:.2f}x", f"{broker:.1%}"
+            written = f"{logged * DAY / 1e6:,.0f}"
+            rows.append([label, f"{count:,}", *shares, written, *traffic.get(label, ["", ""])])
     table(
-        "Idle, as a share of one core",
-        ["Reader", "Topics", "CPU", "Broker CPU", "Requests/s"],
+        "Idle, with CPU as a share of one core",
+        [
+            "Reader",
+            "Topics",
+            "CPU",
+            "Of the loop that lists",
+            "Broker CPU",
+            "MB a day to `__consumer_offsets`",
+            "Requests/s",
+            "GB a day, up / down",
+        ],
         rows,
     )
 
 
-def memory(cluster, _arguments) -> None:
-    contenders, rows = [OURS, BARE, who.AIOKAFKA], []
-    for backlog in BACKLOGS:
-        with backlog.written(cluster) as job:
-            rows.append([backlog.label])
-            for contender in contenders:
-                with contender.start(**job, stall=3) as running:
-                    rows[-1].append(f"{running.wait_for('done')[1]:.0f}")
+def memory(cluster, arguments) -> None:
+    contenders = [OURS, BARE, who.AIOKAFKA]
+    rows = [_peaks(cluster, backlog, contenders, arguments.scale) for backlog in BACKLOGS]
+    with topics(cluster, 1, 6) as outputs:
+        sender = Contender("", "ours.sending", {"output": next(iter(outputs["partitions"]))})
+        rows.append([*_peaks(cluster, SENDING, [sender], arguments.scale), "", ""])
     table(
         "Peak MB, over a 3 s stall and then full speed",
-        ["Records", *(contender.label for contender in contenders)],
+        ["Records", "Ours at 80 ms, stalled after 2 s", *(one.label for one in contenders)],
         rows,
     )
 
 
-def _shares(seconds: float, *clocks) -> list[float]:
-    before = [clock() for clock in clocks]
+def _peaks(cluster, backlog: Backlog, contenders: list[Contender], scale: float) -> list[str]:
+    """The first contender behind the link, and then all of them without it."""
+    with backlog.written(cluster, scale) as job:
+        job |= {"stall": 3 * scale, "seconds": scale}
+        with round_trip(cluster, 80):
+            peaks = [_peak(contenders[0], job | {"stall_after": 2 * scale})]
+        peaks += [_peak(one, job | {"servers": cluster.direct_servers}) for one in contenders]
+    return [backlog.label, *peaks]
+
+
+def _peak(contender: Contender, job: dict) -> str:
+    with contender.start(**job) as running:
+        return f"{running.wait_for('done')[1]:,.0f}"
+
+
+def _costs(cluster, job: dict, contender: Contender, seconds: float, scale: float) -> list[float]:
+    """Its CPU, the broker's, and the bytes a second added to the offsets topic."""
+    with contender.start(**job) as running:
+        running.wait_for("ready")
+        time.sleep(2 * scale)
+        return _rates(
+            seconds,
+            running.cpu_seconds,
+            cluster.cpu_seconds,
+            lambda: cluster.log_bytes("__consumer_offsets"),
+        )
+
+
+def _rates(seconds: float, *counters) -> list[float]:
+    before = [counter() for counter in counters]
     time.sleep(seconds)
-    return [(clock() - began) / seconds for clock, began in zip(clocks, before, strict=True)]
+    return [(counter() - began) / seconds for counter, began in zip(counters, before, strict=True)]
 
 
-def _requests_a_second(running: Running) -> float:
-    running.wait_for("ready")
-    time.sleep(3)
-    running.lines["requests"].clear()
-    time.sleep(10)
-    counts = defaultdict(list)
-    for client, second, sent in running.lines["requests"]:
-        counts[client].append((int(second), int(sent)))
-    spans = [(seen[0], seen[-1]) for seen in counts.values()]
-    return sum((last[1] - first[1]) / max(1, last[0] - first[0]) for first, last in spans)
+def _traffic(job: dict, contenders: list[Contender], scale: float) -> dict[str, list[str]]:
+    """In a run of their own, as librdkafka's statistics cost CPU."""
+    with ExitStack() as stack:
+        readers = {
+            one.label: stack.enter_context(one.start(**job, count_requests=round(1000 * scale)))
+            for one in contenders
+        }
+        for running in readers.values():
+            running.wait_for("ready")
+        time.sleep(2 * scale)
+        for running in readers.values():
+            running.lines["requests"].clear()
+        time.sleep(11 * scale)
+        return {label: _traffic_of(running) for label, running in readers.items()}
+
+
+def _traffic_of(running: Running) -> list[str]:
+    reports = defaultdict(list)
+    for client, *numbers in running.lines["requests"]:
+        reports[client].append([int(number) for number in numbers])
+    requests = up = down = 0.0
+    for seen in reports.values():
+        microseconds, *grown = (last - first for first, last in zip(seen[0], seen[-1], strict=True))
+        rates = [amount * 1e6 / max(1, microseconds) for amount in grown]
+        requests, up, down = requests + rates[0], up + rates[1], down + rates[2]
+    return [f"{requests:.1f}", f"{up * DAY / 1e9:.2f} / {down * DAY / 1e9:.2f}"]

@@ -17,7 +17,7 @@ from discovery import Shard, Topics, WakeupError, Worker
 def steady(cluster, arguments) -> None:
     contenders = [BARE, OURS, who.AIOKAFKA_TUNED]
     delays = {contender.label: [] for contender in contenders}
-    stamper = Stamper(cluster)
+    stamper = Stamper(cluster.servers)
     for turn in range(arguments.runs // 2 + 2):
         for contender in contenders:
             with topics(cluster, 1, 6) as job, contender.start(**job) as running:
@@ -25,8 +25,8 @@ def steady(cluster, arguments) -> None:
                 stamper.await_partition(topic)
                 stamper.send(topic, "ready")
                 running.wait_for("ready")
-                time.sleep(2)
-                for number in range(3000):
+                time.sleep(arguments.scale)
+                for number in range(round(3000 * arguments.scale)):
                     stamper.send(topic, "steady", number % 6)
                     time.sleep(0.001)
                 stamper.send(topic, "end")
@@ -41,12 +41,14 @@ def steady(cluster, arguments) -> None:
 
 
 def lifecycle(cluster, arguments) -> None:
-    contenders = [OURS, BARE, who.CONFLUENT, who.KIP848, who.AIOKAFKA]
-    rows = {contender.label: [contender.label] for contender in contenders}
+    quick, groups = [OURS, BARE], [who.CONFLUENT, who.KIP848, who.AIOKAFKA]
+    rows = {contender.label: [contender.label] for contender in quick + groups}
+    # A group's start is seconds of the broker's timers, which hardly vary.
+    turns = groups * max(1, arguments.runs // 2) + quick * arguments.runs
     for count in (1, 1000):
         with topics(cluster, count) as job:
             stamper, topic, written = (
-                Stamper(cluster),
+                Stamper(cluster.servers),
                 list(job["partitions"])[-1],
                 time.monotonic(),
             )
@@ -54,7 +56,7 @@ def lifecycle(cluster, arguments) -> None:
             stamper.send(topic, "first", since=written)
             stamper.flush()
             starts, stops = defaultdict(list), defaultdict(list)
-            for contender in contenders * arguments.runs:  # In turns, as the broker warms up.
+            for contender in turns:
                 with contender.start(**job) as running:
                     first = written + running.wait_for("first")[0]
                     starts[contender.label].append(first - running.began)
