@@ -31,7 +31,7 @@ def idle(cluster, arguments) -> None:
     # Ours has periodic work that a short window would miss, and is compared with LISTING.
     for count, windows in (
         (1, {OURS.label: 2 * short}),
-        (1000, {OURS.label: 9 * short, LISTING.label: 3 * short}),
+        (1000, {OURS.label: 6 * short, LISTING.label: 3 * short}),
     ):
         with topics(cluster, count) as job:
             stamper, topic = Stamper(cluster.servers), next(iter(job["partitions"]))
@@ -39,12 +39,12 @@ def idle(cluster, arguments) -> None:
             stamper.send(topic, "ready")
             stamper.flush()
             traffic = _traffic(job, contenders[:-1], arguments.scale)
-            (alone,) = _rates(short, cluster.cpu_seconds)
-            rows.append(["nobody", f"{count:,}", "", "", f"{alone:.1%}", "", "", ""])
             costs = {
                 one.label: _costs(cluster, job, one, windows.get(one.label, short), arguments.scale)
                 for one in contenders
             }
+            (alone,) = _rates(short, cluster.cpu_seconds)
+        rows.append(["nobody", f"{count:,}", "", "", f"{alone:.1%}", "", "", ""])
         for label, (own, broker, logged) in costs.items():
             shares = f"{own:.2%}", f"{own / costs[LISTING.label][0]:.2f}x", f"{broker:.1%}"
             written = f"{logged * DAY / 1e6:,.0f}"
@@ -79,18 +79,20 @@ def memory(cluster, arguments) -> None:
 
 
 def _peaks(cluster, backlog: Backlog, contenders: list[Contender], scale: float) -> list[str]:
-    """The first contender behind the link, and then all of them without it."""
+    """The first contender behind the link and then without it, and the others together."""
+    ours, *others = contenders
     with backlog.written(cluster, scale) as job:
         job |= {"stall": 3 * scale, "seconds": scale}
         with round_trip(cluster, 80):
-            peaks = [_peak(contenders[0], job | {"stall_after": 2 * scale})]
-        peaks += [_peak(one, job | {"servers": cluster.direct_servers}) for one in contenders]
-    return [backlog.label, *peaks]
+            remote = _run_together([ours], job | {"stall_after": 2 * scale})
+        job["servers"] = cluster.direct_servers
+        return [backlog.label, *remote, *_run_together([ours], job), *_run_together(others, job)]
 
 
-def _peak(contender: Contender, job: dict) -> str:
-    with contender.start(**job) as running:
-        return f"{running.wait_for('done')[1]:,.0f}"
+def _run_together(contenders: list[Contender], job: dict) -> list[str]:
+    with ExitStack() as stack:
+        readers = [stack.enter_context(one.start(**job)) for one in contenders]
+        return [f"{running.wait_for('done')[1]:,.0f}" for running in readers]
 
 
 def _costs(cluster, job: dict, contender: Contender, seconds: float, scale: float) -> list[float]:
@@ -116,7 +118,7 @@ def _traffic(job: dict, contenders: list[Contender], scale: float) -> dict[str, 
     """In a run of their own, as librdkafka's statistics cost CPU."""
     with ExitStack() as stack:
         readers = {
-            one.label: stack.enter_context(one.start(**job, count_requests=round(1000 * scale)))
+            one.label: stack.enter_context(one.start(**job, count_requests=1000))
             for one in contenders
         }
         for running in readers.values():
@@ -124,7 +126,7 @@ def _traffic(job: dict, contenders: list[Contender], scale: float) -> dict[str, 
         time.sleep(2 * scale)
         for running in readers.values():
             running.lines["requests"].clear()
-        time.sleep(11 * scale)
+        time.sleep(1 + max(2, 10 * scale))
         return {label: _traffic_of(running) for label, running in readers.items()}
 
 

@@ -48,7 +48,7 @@ COLUMNS = [
 
 
 def network(cluster, arguments) -> None:
-    rows, runs = [], (arguments.runs + 1) // 2
+    rows, runs = [], max(1, arguments.runs // 2)
     for partitions in arguments.partitions:
         with _written(cluster, replace(LARGE, partitions=partitions), arguments) as job:
             for delay in arguments.round_trips:
@@ -119,8 +119,8 @@ def _race(cluster, job, backlog, ours, delay: int, runs: int, arguments) -> list
 
 
 def _fetch_mib(delay: int) -> int:
-    """What 2 GB/s carries in one round trip. A broker answers with at most 55 MiB."""
-    return min(55, max(8, 2 * delay))
+    """What 2 GB/s carries in one round trip, from 16 MiB up to the broker's own limit."""
+    return min(55, max(16, 2 * delay))
 
 
 def _stream_rate(delay: int, scale: float) -> float:
