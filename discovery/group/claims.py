@@ -4,11 +4,11 @@ The store has no compare-and-set, so two workers can overlap for a few commits. 
 records, but never loses one.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from discovery.model.claim import Commit, Owner
+from discovery.model.claim import Claim, Commit, Owner
 from discovery.model.partition import Partition
 
 
@@ -26,9 +26,33 @@ class ObservedClaim:
     since: float
     has_changed: bool = False
     """Whether whoever makes it was seen to be alive."""
+    voucher: Claim | None = None
+    """The claim last noted on its liveness partition."""
+    vouched_at: float | None = None
+    """When that was first seen. None while that partition cannot be read."""
 
     def again(self, commit: Commit | None, now: float) -> "ObservedClaim":
         return self if commit == self.commit else ObservedClaim(commit, now, has_changed=True)
+
+    def beside(self, claims: Mapping[Partition, Claim | None], now: float) -> "ObservedClaim":
+        """Take in what the liveness partitions hold. `claims` lacks those that are unreadable."""
+        claim = self.commit and self.commit.claim
+        if not claim or not (partition := claim.liveness_partition):
+            return self
+        if partition not in claims:
+            return replace(self, vouched_at=None)
+        found = claims[partition]
+        if self.vouched_at is None:
+            return replace(self, voucher=found, vouched_at=now)
+        if found and found != self.voucher and found.vouches_for(claim):
+            return replace(self, voucher=found, vouched_at=now, has_changed=True)
+        return self
+
+
+def liveness_partitions(commits: Iterable[Commit | None]) -> set[Partition]:
+    """Where the owners of these commits show that they are alive."""
+    claims = filter(None, (commit.claim for commit in commits if commit))
+    return {partition for claim in claims if (partition := claim.liveness_partition)}
 
 
 def rival_for(
@@ -38,8 +62,9 @@ def rival_for(
     claim = observed.commit and observed.commit.claim
     if not claim or not claim.owner or not claim.is_about(partition, cluster_id):
         return None
-    is_rival = claim.is_live(now - observed.since) and not claim.owner.has_the_job_of(me)
-    return claim.owner if is_rival else None
+    unvouched_for = None if observed.vouched_at is None else now - observed.vouched_at
+    is_live = claim.is_live(now - observed.since, unvouched_for)
+    return claim.owner if is_live and not claim.owner.has_the_job_of(me) else None
 
 
 def last_claimed_by(

@@ -1,7 +1,7 @@
 """A group's workers as their claims show them: who is alive, and how they are set up."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -40,13 +40,20 @@ def live_owners(commits: Iterable[Commit | None], now: float | None = None) -> l
     claims = [claim for commit in commits if commit and (claim := commit.claim)]
     claims.sort(key=lambda claim: (claim.time, claim.released))
     latest = {claim.owner.shard.index: claim for claim in claims if claim.owner}
-    return [c.owner for _, c in sorted(latest.items()) if c.owner and c.is_live_at(now or c.time)]
+    # Whoever may not read a worker's liveness partition sees only its rarer renewals.
+    in_sight = {c.owner.instance for c in claims if c.owner and not c.liveness_partition}
+    return [
+        c.owner
+        for _, c in sorted(latest.items())
+        if c.owner and c.is_live_at(now or c.time, c.time if c.owner.instance in in_sight else None)
+    ]
 
 
 class Members:
     """What a group's commits say at the epoch time `now`. It never changes once it is made.
 
-    `topics` stands in for a subscription that is too long for a claim.
+    `topics` stands in for a subscription that is too long for a claim. `unreadable` are the
+    liveness partitions whose commits could not be read.
     """
 
     def __init__(
@@ -55,12 +62,18 @@ class Members:
         now: float,
         topics: Topics | None = None,
         cluster_id: str | None = None,
+        unreadable: Collection[Partition] = (),
     ) -> None:
         self._commits, self._given, self._cluster_id = commits, topics, cluster_id
-        self.heartbeats = {
-            partition: _heartbeat(claim, claim.owner, now)
+        claims = [
+            (partition, claim, claim.owner)
             for partition, commit in commits.items()
             if (claim := commit.claim) and claim.owner and not claim.is_mirrored_to(cluster_id)
+        ]
+        newest = {o.instance: c for _, c, o in sorted(claims, key=lambda each: each[1].time)}
+        self.heartbeats = {
+            p: _heartbeat(claim, owner, now, _vouched_at(claim, newest[owner.instance], unreadable))
+            for p, claim, owner in claims
         }
         newest_last = sorted(self.heartbeats.values(), key=lambda beat: -beat.age)
         self.latest = {beat.owner.instance: beat for beat in newest_last}
@@ -102,10 +115,19 @@ class Members:
         return None
 
 
-def _heartbeat(claim: Claim, owner: Owner, now: float) -> Heartbeat:
+def _vouched_at(claim: Claim, newest: Claim, unreadable: Collection[Partition]) -> float | None:
+    """When the worker whose latest claim is `newest` last showed that `claim` holds."""
+    if claim.liveness_partition in unreadable:
+        return None
+    if not newest.liveness:
+        return claim.time
+    return newest.time if newest.vouches_for(claim) else min(newest.time, newest.liveness.epoch)
+
+
+def _heartbeat(claim: Claim, owner: Owner, now: float, vouched_at: float | None) -> Heartbeat:
     age = max(0.0, now - claim.time)
     if claim.error:
         return Heartbeat(owner, "failed", age, claim)
-    if claim.is_live_at(now):
+    if claim.is_live_at(now, vouched_at):
         return Heartbeat(owner, "live", age, claim)
     return Heartbeat(owner, "stopped" if claim.released else "dead", age, claim)

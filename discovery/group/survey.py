@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from discovery import ownership
+from discovery.group.claims import liveness_partitions
 from discovery.group.diagnosis import Listing, diagnose
 from discovery.group.members import Members
 from discovery.group.report import Finding, Rates, Report, ShardRates
@@ -44,7 +45,10 @@ class Survey:
     def take(self) -> Report:
         """Raises `TransientError` if the source does not answer."""
         now = time.time()  # Taken first, or a slow answer would age every heartbeat.
-        members = Members(self.store.read_all(), now, self._topics, self.store.cluster_id)
+        commits = self.store.read_all()
+        absent = liveness_partitions(commits.values()) - commits.keys()
+        unreadable = absent - self.store.read(absent).keys() if absent else ()
+        members = Members(commits, now, self._topics, self.store.cluster_id, unreadable)
         named = members.topics.names if members.topics else ()
         topics = sorted(filter(members.covers, {*self._discoverer.get_all_topics(), *named}))
         found = list(self._discoverer.get_all_partitions_for_topics(topics)) if topics else []

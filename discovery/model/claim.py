@@ -10,10 +10,10 @@ from typing import Any, Self
 from discovery.model.partition import LeaderEpoch, Partition
 from discovery.model.shard import Shard
 
+LONGEST_HEARTBEAT = 3600
 _MISSED_HEARTBEATS = 3
 _CLOCK_SLACK = 2.0
 _MARK, _VERSION = "partition-discovery", 1
-_LONGEST_HEARTBEAT = 3600
 _LONGEST_NOTE = 200
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -28,7 +28,7 @@ class Owner:
     subscription: str
     """The fingerprint of its topics."""
     heartbeat: float
-    """It renews its claims about this often, in seconds."""
+    """It renews this claim at least this often, in seconds."""
     pattern: str | None = None
     exclude: str | None = None
     address: str | None = None
@@ -43,6 +43,36 @@ class Owner:
         """Whether one of the two is a restart of the other, or was started twice."""
         mine = self.shard, self.rule, self.subscription
         return mine == (other.shard, other.rule, other.subscription)
+
+
+@dataclass(frozen=True, slots=True)
+class Liveness:
+    """How a worker with many partitions shows that it is alive: by one claim, for all of them."""
+
+    interval: float
+    """It renews that claim at least this often, in seconds."""
+    epoch: int
+    """That claim vouches only for those of the same epoch. It is the time when the epoch began."""
+    partition: Partition | None = None
+    """Where that claim is. None in that claim itself."""
+
+    def encode(self) -> dict[str, object]:
+        where = self.partition
+        place = {"topic": where.topic, "partition": where.id} if where else {}
+        return {"interval": self.interval, "epoch": self.epoch, **place}
+
+    @classmethod
+    def decode(cls, fields: Any) -> Self | None:
+        try:
+            interval, epoch = _number(fields["interval"]), int(_number(fields["epoch"]))
+        except (TypeError, KeyError):
+            return None
+        if "topic" not in fields:
+            return cls(interval, epoch)
+        topic, id = _text_or_none(fields["topic"]), _count_or_none(fields.get("partition"))
+        if not topic or not topic.isprintable() or id is None:  # The source will be asked for it.
+            return None
+        return cls(interval, epoch, Partition(topic, id))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +97,12 @@ class Claim:
     """Why the partition makes no progress, as `CAUSE: DETAIL`."""
     error: str | None = None
     """What its owner has failed with."""
+    liveness: Liveness | None = None
+
+    @property
+    def liveness_partition(self) -> Partition | None:
+        """The other partition whose claim shows sooner whether the owner is alive, if any."""
+        return self.liveness.partition if self.liveness and not self.released else None
 
     def is_mirrored_to(self, cluster_id: str | None) -> bool:
         return bool(cluster_id and self.cluster_id and cluster_id != self.cluster_id)
@@ -75,14 +111,28 @@ class Claim:
         """Whether it was made for this very topic, on this cluster."""
         return not (partition.is_other_than(self.topic_id) or self.is_mirrored_to(cluster_id))
 
-    def is_live(self, silent_for: float) -> bool:
-        """Whether its owner counts as running, after so many seconds without a new claim."""
-        owner = None if self.released else self.owner
-        return owner is not None and silent_for < _MISSED_HEARTBEATS * owner.heartbeat
+    def vouches_for(self, other: "Claim") -> bool:
+        """Whether a renewal of this claim shows that `other` still holds."""
+        if not (self.owner and other.owner and self.owner.instance == other.owner.instance):
+            return False
+        return not (self.liveness and other.liveness) or self.liveness.epoch == other.liveness.epoch
 
-    def is_live_at(self, now: float) -> bool:
-        """The same at the epoch time `now`, allowing for clocks that differ a little."""
-        return self.is_live(now - self.time - _CLOCK_SLACK)
+    def is_live(self, silent_for: float, unvouched_for: float | None = None) -> bool:
+        """Whether its owner counts as running, after so many seconds without a new claim here.
+
+        `unvouched_for` is the time without a claim that vouches for it, if that can be known.
+        """
+        if self.released or not self.owner:
+            return False
+        silences = [(silent_for, self.owner.heartbeat)]
+        if self.liveness and unvouched_for is not None:
+            silences.append((min(silent_for, unvouched_for), self.liveness.interval))
+        return all(silence < _MISSED_HEARTBEATS * interval for silence, interval in silences)
+
+    def is_live_at(self, now: float, vouched_at: float | None = None) -> bool:
+        """The same with epoch times, allowing for clocks that differ a little."""
+        now -= _CLOCK_SLACK
+        return self.is_live(now - self.time, None if vouched_at is None else now - vouched_at)
 
     def shortened(self) -> Self:
         """Only what fencing and restarts need, for a source that allows little metadata."""
@@ -115,6 +165,7 @@ class Claim:
                 "gap": self.gap or None,
                 "stall": self.stall and self.stall[:_LONGEST_NOTE],
                 "error": self.error and self.error[:_LONGEST_NOTE],
+                "liveness": self.liveness and self.liveness.encode(),
             }
         return _encode({name: value for name, value in fields.items() if value is not None})
 
@@ -135,7 +186,7 @@ class Claim:
                 Shard(fields["index"], fields["count"]),
                 _text(fields["rule"]),
                 _text(fields["subscription"]),
-                min(_number(fields["heartbeat"]), _LONGEST_HEARTBEAT),
+                min(_number(fields["heartbeat"]), LONGEST_HEARTBEAT),
                 pattern=_optional_text(fields.get("pattern")),
                 exclude=_optional_text(fields.get("exclude")),
                 address=_optional_text(fields.get("address")),
@@ -155,6 +206,7 @@ class Claim:
             gap=_count_or_none(fields.get("gap")) or 0,
             stall=_text_or_none(fields.get("stall")),
             error=_text_or_none(fields.get("error")),
+            liveness=Liveness.decode(fields.get("liveness")),
         )
 
 

@@ -20,7 +20,7 @@ class Tuning:
     """Fetching waits while unfinished records weigh this much."""
     commit_interval: float = 1.0
     heartbeat_interval: float = 5.0
-    """Idle partitions are committed again this often; three missed heartbeats end a claim."""
+    """How often a worker shows that it is alive. Three missed heartbeats end its claims."""
     deletion_grace: float = DELETION_GRACE
     """How long a topic must be absent to count as deleted, since metadata spreads slowly."""
     lag_interval: float = 5.0

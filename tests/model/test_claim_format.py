@@ -2,17 +2,22 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from discovery import Shard, Topics
-from discovery.model.claim import Claim, Owner
+from discovery import Partition, Shard, Topics
+from discovery.model.claim import Claim, Liveness, Owner
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = [
     line
-    for name in ("claims-format-1.txt", "claims-format-1-with-details.txt")
+    for name in (
+        "claims-format-1.txt",
+        "claims-format-1-with-details.txt",
+        "claims-format-1-with-liveness.txt",
+    )
     for line in (FIXTURES / name).read_text().splitlines()
 ]
 
@@ -39,6 +44,16 @@ MEANT = {
     "released": Claim(TOPIC_ID, BY_NAME, 2, 1798885467.277, released=True),
     "unfinished": Claim(TOPIC_ID, cluster_id=CLUSTER_ID, unfinished=True),
     "details": Claim(TOPIC_ID, BY_NAME, 2, 1798885467.194, cluster_id=CLUSTER_ID, **DETAILS),
+    "liveness-partition": Claim(
+        TOPIC_ID, BY_NAME, 2, 1798885467.194, liveness=Liveness(5.0, 1798885000)
+    ),
+    "renewed-in-turn": Claim(
+        TOPIC_ID,
+        replace(BY_NAME, heartbeat=2500.0),
+        2,
+        1798885467.194,
+        liveness=Liveness(5.0, 1798885000, Partition("tenant-a", 7)),
+    ),
 }
 EACH = pytest.mark.parametrize(
     ("text", "claim"), list(zip(STORED, MEANT.values(), strict=True)), ids=list(MEANT)
@@ -62,6 +77,24 @@ def test_a_later_format_is_read_by_the_fields_that_are_known(text, claim):
     assert Claim.decode(json.dumps(later)) == claim
 
 
+@pytest.mark.parametrize(
+    "liveness",
+    [
+        "soon",
+        [5],
+        {"interval": 5},
+        {"interval": -1, "epoch": 1},
+        {"interval": 5, "epoch": 1, "topic": "a"},
+        {"interval": 5, "epoch": 1, "topic": "a\0", "partition": 0},
+        {"interval": 5, "epoch": 1, "topic": "a", "partition": 2**31},
+    ],
+)
+def test_a_claim_whose_liveness_makes_no_sense_is_judged_by_its_heartbeat(liveness):
+    claim = Claim.decode(json.dumps(json.loads(STORED[-1]) | {"liveness": liveness}))
+    assert claim == replace(MEANT["renewed-in-turn"], liveness=None)
+    assert [claim.is_live(silence, silence) for silence in (7499, 7500)] == [True, False]
+
+
 def test_subscriptions_keep_their_stored_fingerprints():
     assert Topics.named("tenant-a").fingerprint == BY_NAME.subscription
     assert Topics.matching(r"tenant-\w+", exclude=".*-dlq").fingerprint == BY_PATTERN.subscription
@@ -76,3 +109,4 @@ def test_the_docs_show_a_stored_claim_and_explain_every_field(pytestconfig):
     }
     assert {field for text in STORED for field in json.loads(text)} <= explained
     assert STORED[2] in page
+    assert STORED[-1] in page

@@ -11,7 +11,7 @@ from discovery.channel import PartitionQueue
 from discovery.channel.writer import ChannelWriter
 from discovery.group.claims import Verdict, judge
 from discovery.runtime.waiting import JITTER
-from discovery.worker.control import claim_keeper
+from discovery.worker.control import claim_keeper, renewals
 from discovery.worker.control.assignment import Assignment
 from discovery.worker.control.commit_task import CommitTask
 from discovery.worker.control.committer import Committer
@@ -34,6 +34,15 @@ def fleet_in(mode):
 @pytest.mark.parametrize("examples", [100, pytest.param(1500, marks=pytest.mark.long)])
 @pytest.mark.parametrize("mode", MODES)
 def test_the_guarantees_hold(mode, examples):
+    run_state_machine_as_test(fleet_in(mode), settings=settings(RUN, max_examples=examples))
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("examples", [25, pytest.param(500, marks=pytest.mark.long)])
+@pytest.mark.parametrize("mode", MODES)
+def test_they_hold_when_claims_are_renewed_in_turn(monkeypatch, mode, examples):
+    monkeypatch.setattr(renewals, "_FEW", 1)
+    monkeypatch.setattr(renewals, "_RENEWED_IN_TURN", 0.01)  # As rarely as among hundreds.
     run_state_machine_as_test(fleet_in(mode), settings=settings(RUN, max_examples=examples))
 
 

@@ -4,7 +4,13 @@ from collections import defaultdict
 from typing import Generic
 
 from discovery.channel import PartitionQueue
-from discovery.group.claims import ObservedClaim, generation_above, last_claimed_by, rival_for
+from discovery.group.claims import (
+    ObservedClaim,
+    generation_above,
+    last_claimed_by,
+    liveness_partitions,
+    rival_for,
+)
 from discovery.model.claim import Commit, Owner
 from discovery.model.errors import ConfigError, TransientError
 from discovery.model.events import CommitsDiscarded, RecordsSkipped, WaitingForOwner
@@ -74,6 +80,7 @@ class Acquirer(Generic[R]):
         )
         owned.generation, owned.stored, owned.saved = self._generation, commit, offset
         self._starts.note_acquired(partition)
+        self._claims.schedule.forget(partition)
 
     def _take_over(self, wanted: dict[Partition, OwnedPartition[R]]) -> bool:
         """Take this index's transactional id, unless that would stop a worker with another job."""
@@ -99,11 +106,16 @@ class Acquirer(Generic[R]):
         try:
             # The claimed ones too: a fenced worker must not take from its successor.
             found = self._claims.read(list(dict.fromkeys([*claimed, *partitions])))
+            elsewhere = liveness_partitions(map(found.get, partitions))
+            found |= self._claims.read(elsewhere - found.keys())
         except TransientError:
             self._observed.clear()  # An outage silences a living rival too.
             raise
+        vouchers = {p: c.claim if c else None for p, c in found.items() if p in elsewhere}
         self._observed = {
-            p: self._observed.get(p, ObservedClaim(found[p], now)).again(found[p], now)
+            p: self._observed.get(p, ObservedClaim(found[p], now))
+            .again(found[p], now)
+            .beside(vouchers, now)
             for p in partitions
             if p in found
         }
@@ -135,7 +147,7 @@ class Acquirer(Generic[R]):
         self, wanted: dict[Partition, OwnedPartition[R]], rivals: dict[Partition, Owner]
     ) -> None:
         known = {owned.rival.instance for owned in wanted.values() if owned.rival}
-        news = defaultdict[Owner, list[Partition]](list)
+        news = defaultdict[str, list[Partition]](list)
         for partition in sorted(wanted):
             owned, rival = wanted[partition], rivals.get(partition)
             self._assignment.move(
@@ -143,8 +155,9 @@ class Acquirer(Generic[R]):
             )
             owned.rival = rival
             if rival and rival.instance not in known:
-                news[rival].append(partition)
-        for rival, partitions in news.items():
+                news[rival.instance].append(partition)
+        for partitions in news.values():
+            rival = rivals[partitions[0]]
             event = WaitingForOwner(tuple(partitions), rival.instance, rival.shard, rival.rule)
             self._context.channel.events.report(event)
 

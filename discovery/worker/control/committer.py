@@ -40,7 +40,7 @@ class Committer(Generic[R]):
         self._has_failed = False  # The last write.
 
     def commit(self, *, closing: bool = False) -> None:
-        """Store what has moved, or everything at a heartbeat. When `closing`, release the claims.
+        """Store what has moved, and at a heartbeat what is due. When `closing`, release the claims.
 
         What is left in `backlog` takes another call, and no claim is released before that.
         """
@@ -77,6 +77,7 @@ class Committer(Generic[R]):
         heartbeat = self._claims.begin_heartbeat(now)
         if heartbeat and claimed and store.is_transactional:
             self._claims.look_for_intruder(store)  # A transaction would go through beside one.
+        renewals = self._claims.choose_renewals(self.refusals, now) if heartbeat else []
         gone = self._find_gone(store, claimed)
         claimed = [owned for owned in claimed if owned.state in CLAIMED]
         # In this order, so that the outputs of every batch before a position are among them.
@@ -93,7 +94,9 @@ class Committer(Generic[R]):
             released.clear()
 
         present = [owned for owned in claimed if owned not in gone]
-        due = self._due(store, present, positions, sent, set(claimed) if heartbeat else released)
+        renewed = [*filter(None, map(self._assignment.claimed, renewals))]
+        renewed += [owned for owned in leaving if owned in released]
+        due = self._due(store, present, positions, sent, renewed)
         refused: dict[Partition, str] = {}
         start = 0
         while start < len(due) or (start == 0 and (sent or self.ahead)):
@@ -104,7 +107,7 @@ class Committer(Generic[R]):
         idle = {o.partition for o in set(claimed).difference(due)} if self.refusals else ()
         self.refusals = {p: why for p, why in self.refusals.items() if p in idle} | refused
         if heartbeat:
-            self._claims.end_heartbeat(now)
+            self._claims.end_heartbeat(now, refused)
 
     def _find_gone(
         self, store: OffsetStore, claimed: list[OwnedPartition[R]]
@@ -166,15 +169,17 @@ class Committer(Generic[R]):
         claimed: list[OwnedPartition[R]],
         positions: Positions[R],
         sent: list[PendingOutputs[R]],
-        renewed: set[OwnedPartition[R]],
+        renewed: list[OwnedPartition[R]],
     ) -> list[OwnedPartition[R]]:
         """The partitions to commit, those that go with the outputs first."""
         missing, senders = self._assignment.missing, {outputs.queue for outputs in sent}
-        present = [owned for owned in claimed if owned.partition.topic not in missing]
+        renewed = [owned for owned in renewed if owned.partition.topic not in missing]
         moved = [owned for owned in claimed if positions[owned.queue] != owned.saved]
-        due = list(dict.fromkeys([*moved, *(owned for owned in present if owned in renewed)]))
+        # The first renewal may show for all claims that the worker is alive, so it must not wait.
+        due = list(dict.fromkeys([*renewed[:1], *moved, *renewed]))
         if sent and not due and store.is_transactional:
-            due = present[:1]  # If the answer is lost, only a claim shows whether it went through.
+            # If the answer is lost, only a claim shows whether it went through.
+            due = [owned for owned in claimed if owned.partition.topic not in missing][:1]
         return sorted(due, key=lambda owned: owned.queue not in senders)
 
     def _read_then_write(
@@ -205,7 +210,7 @@ class Committer(Generic[R]):
         self._size.note_success(size, context.clock() - began, round_trip)
         stored = [asked[partition] for partition in commits if partition not in refused]
         for owned in stored:
-            owned.stored, owned.saved = commits[owned.partition], commits[owned.partition].offset
+            self._claims.note_stored(owned, commits[owned.partition], began)
         done = [
             owned
             for owned in stored
