@@ -18,7 +18,8 @@ RECORD_BYTES, BATCH_BYTES = 12, 61  # What the log adds to keys and values, at m
 def bytes_logged(kafka, group, action):
     """How much `action` adds to __consumer_offsets for this group."""
     log, sizes = TopicPartition("__consumer_offsets", 0), []
-    with closing(Consumer(kafka.config | {"group.id": "unused"})) as consumer:
+    settings = {"group.id": "unused", "isolation.level": "read_uncommitted"}
+    with closing(Consumer(kafka.config | settings)) as consumer:
         log.offset = consumer.get_watermark_offsets(log, 30)[1]
         action()
         end = consumer.get_watermark_offsets(log, 30)[1]
