@@ -75,7 +75,7 @@ def _end_or_restart_count(
     if not _counts_from_last_member(group.describe()):  # Reading the commits may have taken long.
         return None
     claims, now = filter(None, (commit.claim for commit in commits.values())), time.time()
-    if any(claim.is_live_at(now) for claim in claims):
+    if any(claim.is_live_at(now, claim.time) for claim in claims):
         return "This worker leaves that as it is, since others may be running"
     if not (failure := _end_count(settings, group, list(commits))):
         log.info("the offsets of group %r now expire by their own age", group.id)
