@@ -16,6 +16,20 @@ def bare(job, sink):
     _read(job, consumer, sink)
 
 
+def checked(job, sink):
+    """With our checks of each record, on one thread, and still with no discovery or commits."""
+    from connectors.kafka.reader.poll_result import partition_getters, split
+
+    keys = [(topic, id) for topic, count in job.partitions.items() for id in range(count)]
+    consumer = Consumer({"enable.auto.commit": False, "check.crcs": True} | job.kafka_settings())
+    consumer.assign([TopicPartition(*key, 0) for key in keys])
+    getters = partition_getters(keys)
+    while True:
+        if messages := consumer.consume(1000, 0.01):
+            for records in split(messages, getters)[0].values():
+                sink([record.value() for record in records])
+
+
 def listing(job, sink):
     """The least that finding topics within a second takes. It does nothing with the answers."""
     import threading

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from statistics import median
 
 from benchmarks import contenders as who
-from benchmarks.contenders import BARE, BARE_LEAN, OURS, Contender
+from benchmarks.contenders import BARE, BARE_LEAN, CHECKED, OURS, Contender
 from benchmarks.data import Backlog, event, text
 from benchmarks.race import Race, warm_up
 from benchmarks.report import chart, table
@@ -111,8 +111,9 @@ def limit(cluster, arguments) -> None:
     """The closest race, over more rounds, since it is also the noisiest."""
     with SMALL.written(cluster, arguments.scale) as job:
         warm_up(job)
-        race = Race(cluster, job, [BARE, OURS, BARE_LEAN], 3 * arguments.runs)
-        requests = {one.label: _requests(one, job) for one in (BARE, OURS, BARE_LEAN)}
+        contenders = [BARE_LEAN, BARE, CHECKED, OURS]
+        race = Race(cluster, job, contenders, 3 * arguments.runs)
+        requests = {one.label: _requests(one, job) for one in contenders}
     table(
         "Throughput beside the limit",
         [
@@ -130,7 +131,7 @@ def limit(cluster, arguments) -> None:
                 race.ratio(OURS, one) + "x",
                 f"{requests[one.label] / job['records'] * 1e6:.0f}",
             ]
-            for one in (BARE_LEAN, BARE, OURS)
+            for one in contenders
         ),
     )
 
@@ -142,10 +143,10 @@ def sizes(cluster, arguments) -> None:
             warm_up(job)
             peer = who.AIOKAFKA_TUNED.within(1.5 * arguments.scale)
             others = [] if backlog.producer == SINGLY["producer"] else [peer]
-            race = Race(cluster, job, [BARE, OURS, BARE_LEAN, *others], arguments.runs)
+            race = Race(cluster, job, [BARE, OURS, BARE_LEAN, CHECKED, *others], arguments.runs)
         beside = race.ratio(OURS, peer) + "x" if others else ""
         rate, faster = thousands(race.rate(OURS)), max(BARE, BARE_LEAN, key=race.rate)
-        ratios = race.ratio(OURS, faster), race.ratio(OURS, BARE_LEAN), beside
+        ratios = race.ratio(OURS, faster), race.ratio(OURS, CHECKED), beside
         rows.append([backlog.label, rate, *ratios, f"{race.peak(OURS)} / {race.peak(faster)}"])
     table(
         "Other backlogs",
@@ -153,7 +154,7 @@ def sizes(cluster, arguments) -> None:
             "Backlog",
             "1,000 records/s",
             "Of the limit",
-            "Of the short queue",
+            "Of the loop with our checks",
             "Of aiokafka, tuned",
             "Peak MB, ours / the limit's",
         ],

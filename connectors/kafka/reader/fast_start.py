@@ -1,7 +1,7 @@
 """A second Consumer, so that a new partition starts at once and disturbs no other."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from connectors.kafka.reader.fetcher import SHARED_WAIT, Fetcher
 from connectors.kafka.reader.poll_result import Key, PollResult, key_of, keys_of
@@ -26,30 +26,31 @@ class FastStartFetcher:
     also reads each new partition until the main one has reached it.
     """
 
-    def __init__(self, main: Fetcher, second: Fetcher, positions: Positions) -> None:
+    def __init__(self, main: Fetcher, second: Fetcher | None, positions: Positions) -> None:
         self.topic_ids = main.topic_ids
         self._main, self._second = main, second
+        self._fetchers = [main, second] if second else [main]
         self._positions = positions
         self._calm_at = time.monotonic() + _CALM_AFTER  # A new fetcher is not waiting yet.
         self._new: dict[Key, float] = {}  # Until when both may read each, soonest first.
         self._poll_second_at = 0.0
 
-    def assign(self, offsets: Mapping[Partition, int]) -> None:
-        if offsets:
-            self._main.assign(offsets)
+    def assign(self, offsets: Mapping[Partition, int], *, quickly: bool = True) -> None:
+        self._main.assign(offsets)
+        if offsets and quickly and self._second:
             self._new.update(dict.fromkeys(keys_of(offsets), time.monotonic() + _LONGEST_OVERLAP))
             self._poll_second_at = 0.0
 
     def unassign(self, keys: Collection[Key]) -> None:
-        self._main.unassign(keys)
-        self._second.unassign(keys)
+        for fetcher in self._fetchers:
+            fetcher.unassign(keys)
         for key in keys:
             self._new.pop(key, None)
 
     def poll(self, limit: int, timeout: float, now: float) -> PollResult | None:
         """Poll one fetcher. The other may bring the same records later."""
-        if now >= self._poll_second_at:
-            self._reassign_second(now)
+        if self._second and now >= self._poll_second_at:
+            self._reassign_second(self._second, now)
             # An idle one is polled now and then too, or its callbacks' events would pile up.
             self._poll_second_at = now + (SHARED_WAIT if self._new else 1)
             if result := self._second.poll(limit, 0, now):
@@ -62,20 +63,21 @@ class FastStartFetcher:
                 self._new.pop(key, None)
         return result
 
-    def high_watermarks(self, keys: Iterable[Key]) -> dict[Key, int]:
-        keys = list(keys)
-        return self._main.high_watermarks(keys) | self._second.high_watermarks(
-            self._second.assigned.intersection(keys)
-        )
+    def high_watermarks(self) -> dict[Key, int]:
+        return {
+            key: end
+            for fetcher in self._fetchers
+            for key, end in fetcher.high_watermarks(fetcher.assigned).items()
+        }
 
     def close(self) -> None:
-        self._main.close()
-        self._second.close()
+        for fetcher in self._fetchers:
+            fetcher.close()
 
-    def _reassign_second(self, now: float) -> None:
+    def _reassign_second(self, second: Fetcher, now: float) -> None:
         if self._new and next(iter(self._new.values())) <= now:
             self._new = {key: until for key, until in self._new.items() if until > now}
         # A main fetcher with a backlog never waits, so a second would only fetch things twice.
         wanted = self._new.keys() if now >= self._calm_at else set[Key]()
-        self._second.unassign(self._second.assigned - wanted)
-        self._second.assign(self._positions.offsets(wanted - self._second.assigned))
+        second.unassign(second.assigned - wanted)
+        second.assign(self._positions.offsets(wanted - second.assigned))

@@ -10,17 +10,20 @@ SMALL_FETCH = 2**16
 """Safe for records that nobody has measured: at 1,000 to 1 it unpacks to 64 MB."""
 USUAL_PARTITION_FETCH = 2**20
 """The client's default. A partition gets more only once its own records have been measured."""
+PROBED_PARTITIONS = 32
+"""Each gets 2 KB of a small fetch, which holds a batch that compresses 1,000 to 1."""
 RECORD_OVERHEAD = 280
 """The bytes that the client keeps beside each record."""
 TURN_BACKOFF = 0.02
 """The seconds between a turn's last record and the next fetch, in which to pass the turn on."""
 
-_MOST_MEMORY = 64 * 2**20
+_LEAST_MEMORY, _MOST_MEMORY = 4 * 2**20, 64 * 2**20
 _MOST_MEMORY_IN_TURNS = 16 * 2**20  # With no prefetch, the channel must last until the next fetch.
+_LEAST_PREFETCH = 6 * 2**20
 _LEAST_FETCH = 2**10
-_FASTEST_RECORDS, _FASTEST_BYTES = 3e6, 2e9  # A second: no handler is fed faster than this.
-_SECONDS_PER_FETCH, _SECONDS_PER_PARTITION = 0.002, 15e-6
-_ROUND_TRIPS = 4  # A fetch holds this many round trips' work, as its transfer takes time too.
+_FASTEST_RECORDS, _FASTEST_BYTES = 2.5e6, 1.5e9  # A second: no handler is fed faster than this.
+_SECONDS_PER_FETCH, _SECONDS_PER_PARTITION = 0.001, 5e-6
+_ROUND_TRIPS = 3  # A fetch holds this many round trips' work, as its transfer takes time too.
 _LONGEST_TRANSFER = 1.0
 
 
@@ -51,6 +54,8 @@ class Backlog:
 class FetchSize:
     per_broker: int
     per_partition: int
+    memory: int
+    """What one fetch from every broker is expected to unpack to."""
     prefetch: int
     """It fetches ahead while the client holds fewer bytes. With 0, the partitions take turns."""
 
@@ -67,14 +72,20 @@ def size_for(backlog: Backlog) -> FetchSize:
     overhead = _SECONDS_PER_FETCH + _SECONDS_PER_PARTITION * backlog.partitions
     memory = 2 * rate * (sample.round_trip + overhead + TURN_BACKOFF)
     if not (takes_turns := memory <= _MOST_MEMORY_IN_TURNS):
-        memory = min(rate * (_ROUND_TRIPS * sample.round_trip + overhead), _MOST_MEMORY)
+        memory = rate * (_ROUND_TRIPS * sample.round_trip + overhead)
+        memory = min(max(memory, _LEAST_MEMORY), _MOST_MEMORY)
     least = min(SMALL_FETCH, _MOST_MEMORY_IN_TURNS / sample.expansion)
     total = max(least, min(memory / sample.expansion, backlog.bandwidth * _LONGEST_TRANSFER))
     per_broker = max(_LEAST_FETCH, int(total / sample.brokers))
     # A turn is a fair share, so that threads find many partitions in the channel.
-    share = max(total / backlog.partitions, SMALL_FETCH if takes_turns else USUAL_PARTITION_FETCH)
-    prefetch = 0 if takes_turns else int(max(0.75 * total * sample.expansion, 2**23))
-    return FetchSize(per_broker, min(per_broker, int(share)), prefetch)
+    share, prefetch = max(total / backlog.partitions, SMALL_FETCH), 0
+    if not takes_turns:  # Each share ends in part of a batch, which is fetched for nothing.
+        is_measurable = backlog.partitions <= PROBED_PARTITIONS
+        share = max(is_measurable * 2 * total / backlog.partitions, USUAL_PARTITION_FETCH)
+        prefetch = int(max(0.75 * total * sample.expansion, _LEAST_PREFETCH))
+    return FetchSize(
+        per_broker, min(per_broker, int(share)), int(total * sample.expansion), prefetch
+    )
 
 
 def is_worth_changing(current: FetchSize, backlog: Backlog) -> bool:

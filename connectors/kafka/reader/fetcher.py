@@ -17,7 +17,7 @@ from discovery.source import LeaderEpoch
 
 SHARED_WAIT = 0.002
 """The longest wait in a poll while something else is awaited too."""
-PREFETCH_RECORDS, PREFETCH_BYTES = 20_000, 2**23
+PREFETCH_RECORDS, PREFETCH_BYTES = 10_000, 2**21
 
 _DEFAULTS = {
     "fetch.queue.backoff.ms": 1,  # By default the client rests a second on a full queue.
@@ -127,7 +127,7 @@ class Fetcher:
         watermarks = self._consumer.get_watermark_offsets
         ends = {
             key: watermarks(TopicPartition(*key), cached=True)[1]  # type: ignore[arg-type]
-            for key in self._ever_assigned.intersection(keys)
+            for key in keys
         }
         return {key: end for key, end in ends.items() if end >= 0}
 

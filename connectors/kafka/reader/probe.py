@@ -17,13 +17,10 @@ from connectors.kafka.client.errors import ErrorTracker
 from connectors.kafka.client.settings import Settings
 from connectors.kafka.reader.fetch_size import RECORD_OVERHEAD, SMALL_FETCH, Sample
 from connectors.kafka.reader.fetcher import Fetcher
-from connectors.kafka.reader.poll_result import Key
+from connectors.kafka.reader.poll_result import Key, key_of
 from connectors.kafka.reader.positions import estimate_size
 from discovery import Partition
 from discovery.source import in_background
-
-MOST_PARTITIONS = 32
-"""Each still gets 2 KB, which holds a producer's batch if that compresses 1,000 to 1."""
 
 _TIMEOUT = 10.0
 _MOST_RECORDS = 100_000
@@ -39,6 +36,7 @@ def probe(
     one_at_a_time = {
         "fetch.max.bytes": SMALL_FETCH,
         "max.partition.fetch.bytes": share,
+        "fetch.wait.max.ms": 100,
         "queued.min.messages": 100,  # The statistics wait in the same queue.
         "queued.max.messages.kbytes": 1,
         "fetch.queue.backoff.ms": _BACKOFF_MS,
@@ -62,11 +60,15 @@ def _measure(
     fetcher: Fetcher, statistics: "_Statistics", share: int, timeout: float
 ) -> Sample | None:
     records, deadline = defaultdict[Key, list[Message]](list), time.monotonic() + timeout
+    ended = set[Key]()  # At their end, or unreadable.
     while time.monotonic() < deadline:
         time.sleep(_INTERVAL)  # Records that are taken as they come would let it fetch again.
         if result := fetcher.poll(_MOST_RECORDS, 0, time.monotonic()):
             for key, part in result.records.items():
                 records[key] += part
+            ended.update(map(key_of, result.errors))
+        if not records and ended >= fetcher.assigned:
+            return None
         if records and statistics.records == sum(map(len, records.values())):
             fetcher.unassign(fetcher.assigned - records.keys())
             return statistics.take_sample(records, share)

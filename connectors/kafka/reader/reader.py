@@ -145,17 +145,16 @@ class KafkaReader(Reader[Message]):
 
     def _new_fetcher(self, overrides: dict[str, int]) -> CatchUpFetcher:
         settings, errors, positions = self._settings, self._errors, self._positions
-        live: Fetcher | FastStartFetcher = Fetcher(settings, errors, overrides)
-        if isinstance(live, Fetcher) and "socket.timeout.ms" not in overrides:
-            # Not on a slow link, where fetching twice costs too much.
-            live = FastStartFetcher(live, Fetcher(settings, errors, {}, SECOND_CONSUMER), positions)
+        main, is_slow_link = Fetcher(settings, errors, overrides), "socket.timeout.ms" in overrides
+        # On a slow link, fetching twice costs too much.
+        second = None if is_slow_link else Fetcher(settings, errors, forced=SECOND_CONSUMER)
         sizer = Sizer(
             positions,
             lambda: self._demand,
             partial(probe, settings, errors),
             lambda sizes: Fetcher(settings, errors, overrides | sizes),
         )
-        return CatchUpFetcher(live, positions, sizer)
+        return CatchUpFetcher(FastStartFetcher(main, second, positions), positions, sizer)
 
     def _start_fetching(self, fetcher: CatchUpFetcher, keys: Iterable[Key]) -> None:
         fetcher.assign(self._positions.offsets(k for k in keys if k not in self._awaiting_rebuild))

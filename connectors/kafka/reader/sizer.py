@@ -3,14 +3,14 @@
 import logging
 import math
 import random
+import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
-from operator import attrgetter
-from typing import TypeVar
 
 from connectors.kafka.reader.fetch_size import (
+    PROBED_PARTITIONS,
     RECORD_OVERHEAD,
     SMALL_FETCH,
     TURN_BACKOFF,
@@ -24,13 +24,11 @@ from connectors.kafka.reader.fetch_size import (
 from connectors.kafka.reader.fetcher import Fetcher
 from connectors.kafka.reader.poll_result import Key
 from connectors.kafka.reader.positions import Positions
-from connectors.kafka.reader.probe import MOST_PARTITIONS
+from connectors.kafka.reader.turns import Turns
 from discovery import Partition, TransientError
 from discovery.source import in_background
 
 log = logging.getLogger("discovery")
-
-T = TypeVar("T")
 
 _UNMEASURED = Sample(round_trip=0, expansion=1000)
 _PROBE_INTERVAL = 30.0
@@ -49,110 +47,114 @@ class Sizer:
         probe: Callable[[Mapping[Partition, int]], Sample | None],
         make: Callable[[dict[str, int]], Fetcher],
     ) -> None:
-        self.size: FetchSize | None = None
-        """Of the last Consumer that `poll` gave."""
         self.has_failed = False
+        """Whether the last attempt to make a Consumer has."""
         self._positions, self._demand, self._probe, self._make = positions, demand, probe, make
-        self._samples: deque[Sample] = deque(maxlen=3)
+        self._samples: deque[Sample | None] = deque(maxlen=3)
         self._probed: set[Key] = set()
-        self._probing: Future[tuple[Sample | None, list[Key]]] | None = None
-        self._making: Future[tuple[Fetcher, FetchSize]] | None = None
+        self._pending: Future[Turns | Sample | None] | None = None
+        self._probing: list[Key] = []
+        self._is_early = False
         self._probe_at = self._retry_at = 0.0
         self._bandwidth = math.inf
         self._counted = 0, 0.0  # The bytes that have come since a time.
 
     @property
     def has_news(self) -> bool:
-        return bool((pending := self._probing or self._making) and pending.done())
+        return bool(self._pending and self._pending.done())
 
     @property
-    def takes_turns(self) -> bool:
-        return bool(self.size and not self.size.prefetch)
+    def round_trip(self) -> float:
+        return self._sample().round_trip
 
-    @property
-    def deep_bytes(self) -> float:
-        """A larger lag is a backlog, and no steady flow that a fetch or two will take."""
-        return 4 * self.size.prefetch if self.size else 0
+    def probe_early(self, keys: Collection[Key]) -> None:
+        """Workers often start with a backlog, and on a long link measuring it takes a while."""
+        self._start_probe(keys)
+        self._is_early = True
 
-    @property
-    def patience(self) -> float:
-        """The seconds within which a small fetch should come."""
-        return 0.2 + 3 * self._sample().round_trip
-
-    def poll(self, keys: set[Key], lag: float, now: float) -> Fetcher | None:
-        """A Consumer for these partitions, if a new one was needed and is ready."""
-        try:
-            if made := _result_of(self._making):
-                self._making, (fetcher, self.size), self.has_failed = None, made, False
-                return fetcher
-            if probed := _result_of(self._probing):
-                self._probing, self._probe_at = None, now + _PROBE_INTERVAL
-                self._samples.append(probed[0] or _UNMEASURED)
-                self._probed = (self._probed & keys).union(probed[1])
-        except TransientError as failure:
-            log.warning("cannot make a Consumer for a backlog, which is read slowly: %s", failure)
-            self._probing = self._making = None
-            self.has_failed, self._retry_at = True, now + _RETRY_AFTER
-        if not (self._probing or self._making or now < self._retry_at):
-            self._plan(keys, lag, now)
+    def poll(self, ends: Mapping[Key, int], current: Turns | None, now: float) -> Turns | None:
+        """A Consumer for the partitions with these ends, if a new one was needed and is ready."""
+        if self._pending and self._pending.done():
+            done, self._pending = self._pending, None
+            try:
+                outcome, self.has_failed = done.result(), False
+            except TransientError as failure:
+                if not self.has_failed:
+                    log.warning("a backlog is read slowly, for want of a new Consumer: %s", failure)
+                self.has_failed, self._retry_at = True, now + _RETRY_AFTER
+                return None
+            if isinstance(outcome, Turns):
+                return outcome
+            if not self._is_early or (outcome and not ends.keys().isdisjoint(self._probing)):
+                self._samples.append(outcome)
+                self._probed = (self._probed & ends.keys()).union(self._probing)
+        if not self._pending and now >= self._retry_at:
+            self._plan(ends, current, now)
         return None
 
-    def admitted(self, keys: set[Key]) -> set[Key]:
-        """Those that are safe to fetch at the present size."""
-        return keys & self._probed if self.size and _is_large(self.size) else keys.copy()
+    def admitted(self, keys: Collection[Key], size: FetchSize) -> list[Key]:
+        """Those that are safe to fetch at this size."""
+        return [key for key in keys if key in self._probed or not _is_large(size)]
 
     def note_bytes(self, size: int, now: float) -> None:
         count, since = self._counted
         self._counted = count + size, since
         if now - since >= _LONGEST_FETCH:
-            fetched = count * (1 + RECORD_OVERHEAD / self._positions.record_bytes)
-            rate = fetched / self._sample().expansion / (now - since)
+            in_memory = count * (1 + RECORD_OVERHEAD / self._positions.record_bytes)
+            rate = in_memory / self._sample().expansion / (now - since)
             self._bandwidth, self._counted = max(self._bandwidth, rate), (size, now)
 
-    def note_silence(self, seconds: float) -> None:
-        """A fetch has been awaited for so long."""
-        if self.size and seconds >= _LONGEST_FETCH:
-            self._bandwidth = min(self._bandwidth, self.size.per_broker / 8)
+    def note_silence(self, seconds: float, size: FetchSize) -> None:
+        """A fetch of this size has been awaited for so long."""
+        if seconds >= _LONGEST_FETCH:
+            self._bandwidth = min(self._bandwidth, size.per_broker / 8)
 
     def forget(self) -> None:
         """The Consumer is closed, and the next backlog may be of another kind."""
-        self.size = None
         self._samples.clear()
+        self._probed.clear()
 
     def close(self) -> None:
-        if self._making and not self._making.exception():
-            self._making.result()[0].close()
+        if self._pending:
+            self._pending.add_done_callback(_close_if_made)
 
     def _sample(self) -> Sample:
-        """The worst expansion of late, since each probe sees only some of the partitions."""
-        samples = [each for each in self._samples if each is not _UNMEASURED] or [_UNMEASURED]
-        worst = max(samples, key=attrgetter("expansion"))
-        return replace(samples[-1], expansion=worst.expansion)
+        """With the worst expansion of late, since each probe sees only some of the partitions."""
+        samples = list(filter(None, self._samples)) or [_UNMEASURED]
+        return replace(samples[-1], expansion=max(sample.expansion for sample in samples))
 
-    def _plan(self, keys: set[Key], lag: float, now: float) -> None:
-        record_bytes, demand = self._positions.record_bytes, self._demand()
-        backlog = Backlog(self._sample(), len(keys), lag, record_bytes, demand, self._bandwidth)
-        wanted = size_for(backlog)
-        is_changing = not self.size or is_worth_changing(self.size, backlog)
-        size = wanted if is_changing or not self.size else self.size
-        is_in_doubt = size.per_broker > 2 * SMALL_FETCH or backlog.sample == _UNMEASURED
-        is_stale = is_in_doubt and now >= self._probe_at
-        if not self._samples or is_stale or (_is_large(size) and keys - self._probed):
-            self._start_probe(keys)
-        elif is_changing:
-            log.debug("fetching %s for %s", wanted, backlog)
-            settings = _settings_for(wanted, record_bytes)
-            self._making = in_background(lambda: (self._make(settings), wanted))
+    def _plan(self, ends: Mapping[Key, int], current: Turns | None, now: float) -> None:
+        positions = self._positions
+        backlog = Backlog(
+            self._sample(),
+            partitions=len(ends),
+            lag=sum(positions.lags(ends).values()),
+            record_bytes=positions.record_bytes,
+            demand=self._demand(),
+            bandwidth=self._bandwidth,
+        )
+        kept = current.size if current and not is_worth_changing(current.size, backlog) else None
+        size = kept or size_for(backlog)
+        is_in_doubt = size.per_broker > 2 * SMALL_FETCH or not any(self._samples)
+        is_unsafe = _is_large(size) and not self._probed.issuperset(ends)
+        if not self._samples or is_unsafe or (is_in_doubt and now >= self._probe_at):
+            self._start_probe(ends)
+        elif not kept:
+            log.debug("fetching %s for %s", size, backlog)
+            settings = _settings_for(size, positions.record_bytes)
+            self._pending = in_background(lambda: Turns(self._make(settings), size, positions))
 
-    def _start_probe(self, keys: set[Key]) -> None:
+    def _start_probe(self, keys: Collection[Key]) -> None:
         shuffled = _RANDOM.sample(list(keys), len(keys))
-        chosen = sorted(shuffled, key=self._probed.__contains__)[:MOST_PARTITIONS]
-        offsets = self._positions.offsets(chosen)
-        self._probing = in_background(lambda: (self._probe(offsets), chosen))
+        self._probing = sorted(shuffled, key=self._probed.__contains__)[:PROBED_PARTITIONS]
+        self._is_early, self._probe_at = False, time.monotonic() + _PROBE_INTERVAL
+        offsets = self._positions.offsets(self._probing)
+        self._pending = in_background(lambda: self._probe(offsets))
 
 
-def _result_of(future: Future[T] | None) -> T | None:
-    return future.result() if future and future.done() else None
+def _close_if_made(done: Future[Turns | Sample | None]) -> None:
+    if not done.exception() and isinstance(made := done.result(), Turns):
+        made.fetcher.close()
 
 
 def _is_large(size: FetchSize) -> bool:

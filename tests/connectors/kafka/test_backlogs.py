@@ -107,4 +107,4 @@ def test_a_fetch_that_a_narrow_link_cannot_carry_is_made_smaller(proxied, name):
         for batch in in_order(worker):
             if (read := read + len(batch)) > 8000:
                 break
-        assert worker._engine.connection.reader._fetcher._sizer.size.per_broker < 10**7
+        assert worker._engine.connection.reader._fetcher.backlogs.size.per_broker < 10**7

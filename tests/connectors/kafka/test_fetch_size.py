@@ -108,4 +108,4 @@ def test_the_expansion_is_that_of_the_worst_partition(sizes, fetched, expected):
 
 
 def test_a_small_tenant_is_not_moved_with_the_backlogs():
-    assert largest_lags({"a": 9000, "small": 3, "b": 70, "idle": 0}, kept=50) == {"a", "b"}
+    assert largest_lags({"a": 9000, "small": 3, "b": 70, "idle": 0}, kept=50) == ["b", "a"]

@@ -165,7 +165,7 @@ def test_a_backlog_among_idle_partitions_is_read_whole_across_the_change_of_fetc
             batch = worker.poll(30)
             offsets += [record.offset() for record in batch]
             batch.ack()
-        assert worker._engine.connection.reader._fetcher._sizer.size
+        assert worker._engine.connection.reader._fetcher.backlogs
     assert offsets == list(range(200_000))
 
 
@@ -173,4 +173,4 @@ def test_many_empty_partitions_are_no_backlog(kafka, name):
     kafka.create_topic(name, 200)
     with Worker(source_for(kafka), Topics.named(name), ALONE) as worker:
         assert worker.poll(4) is None
-        assert not worker._engine.connection.reader._fetcher._sizer.size
+        assert not worker._engine.connection.reader._fetcher.backlogs
