@@ -173,6 +173,8 @@ class PartitionQueue(Generic[R]):
     @property
     def is_drained(self) -> bool:
         """Whether it has nothing to hand out, and no batch in hand."""
+        if self.offsets.is_idle_at(self.buffer.end):
+            return True
         buffer, (due, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
         return not (in_hand or self._read(buffer, due[0], ONE_RECORD))
 
@@ -189,6 +191,8 @@ class PartitionQueue(Generic[R]):
         return max(self.log_end.written, self.buffer.end)
 
     def _own_position(self) -> int:
+        if self.offsets.is_idle_at(end := self.buffer.end):  # As thousands may be, each second.
+            return end
         buffer, (due, in_hand) = self.approved or self.buffer, self.offsets.snapshot()
         return min([buffer.skip_gap(due[0].start), *(batch.first_offset for batch in in_hand)])
 

@@ -27,6 +27,7 @@ from discovery.worker.stalls import CHECK_INTERVAL
 log = logging.getLogger("discovery")
 
 _READ_SLICE = 0.02  # The client cannot be woken, so this is how late the reader sees a change.
+_IDLE_READ_SLICE, _IDLE_AFTER = 0.1, 3.0  # Without hints, discovery takes far longer anyway.
 _STARVED_AFTER = 0.1
 
 
@@ -128,9 +129,10 @@ class Threads(Generic[R]):
 
     def _run_fetch(self) -> None:
         def fetch() -> None:
-            step = self._engine.fetch.step
+            loop, has_hints = self._engine.fetch, self._engine.control.hints is not None
             while self._deadline is None:
-                step(_READ_SLICE)
+                is_idle = not has_hints and time.monotonic() - loop.active_at > _IDLE_AFTER
+                loop.step(_IDLE_READ_SLICE if is_idle else _READ_SLICE)
 
         try:
             self._guarded(lambda: self._retrying(lambda _: self._is_closing())(fetch))

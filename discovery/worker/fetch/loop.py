@@ -42,6 +42,8 @@ class FetchLoop(Generic[R]):
         self.step_began = math.inf
         self.arrived_at = self.backlog_at = -math.inf
         """When records last came, and when there were last more than could be taken at once."""
+        self.active_at = clock()
+        """When a queue last changed, as by an acknowledgement, or was kept waiting."""
         self._channel, self._writer = channel, ChannelWriter(channel)
         self._batch_sizer = batch_sizer
         self._examine, self._check, self._clock = examine, check, clock
@@ -111,6 +113,7 @@ class FetchLoop(Generic[R]):
         wanted = {queue: queue.wants_records for queue in self._writer.follow_changes()}
         if not wanted:
             return
+        self.active_at = self.step_began
         rewound, self._writer.rewound = self._writer.rewound, set()
         self._stop_fetching([*rewound, *(queue for queue, wants in wanted.items() if not wants)])
         if started := [q for q, wants in wanted.items() if wants and not self._is_fetching(q)]:
@@ -185,7 +188,7 @@ class FetchLoop(Generic[R]):
     def _note_backpressure(self) -> float:
         if self._channel.pending_outputs():
             self._examine()
-        self.backlog_at = self._clock()
+        self.backlog_at = self.active_at = self._clock()
         return self.backlog_at
 
     def _drop_rolled_back(self) -> None:
