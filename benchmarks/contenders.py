@@ -69,6 +69,7 @@ BARE_LEAN = Contender(
 )
 CHECKED = Contender("short queue, with our checks", "confluent.checked", BARE_LEAN.options)
 LISTING = Contender("bare loop that lists each second", "confluent.listing")
+ASKING = Contender("bare loop with all our requests", "confluent.asking")
 CONFLUENT, CONFLUENT_TUNED = default_and_tuned("confluent-kafka", "confluent.group")
 KIP848, KIP848_TUNED = default_and_tuned("confluent-kafka KIP-848", "confluent.kip848")
 AIOKAFKA, AIOKAFKA_TUNED = default_and_tuned("aiokafka", "others.aiokafka")

@@ -47,6 +47,34 @@ def listing(job, sink):
     bare(job, sink)
 
 
+def asking(job, sink):
+    """Also makes our other idle requests, as often: for topic ids, ends and commits."""
+    import threading
+    import time
+    from itertools import count
+
+    from confluent_kafka import TopicCollection
+    from confluent_kafka.admin import AdminClient, OffsetSpec
+
+    def keep_asking():
+        admin, consumer = AdminClient(job.kafka_settings()), Consumer(job.kafka_settings())
+        partitions = [TopicPartition(topic, 0) for topic in job.partitions]
+        for second in count():
+            answers = [*admin.describe_topics(TopicCollection([*job.partitions][:100])).values()]
+            if second % 9 == 0:
+                answers += admin.list_offsets(
+                    dict.fromkeys(partitions, OffsetSpec.latest())
+                ).values()
+            if second % 13 == 0:
+                consumer.committed(partitions, 30)
+            for answer in answers:
+                answer.result()
+            time.sleep(1)
+
+    threading.Thread(target=keep_asking, daemon=True).start()
+    listing(job, sink)
+
+
 def group(job, sink):
     tuned = _TUNED | {"topic.metadata.refresh.interval.ms": 1000, "heartbeat.interval.ms": 500}
     _subscribe(job, sink, tuned if job.tuned else {})

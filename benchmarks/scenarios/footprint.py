@@ -27,11 +27,11 @@ SENDING = Backlog("100 B, each sending 20 KB", 300_000, text(100))
 
 def idle(cluster, arguments) -> None:
     rows, short = [], 5 * arguments.scale
-    contenders = [OURS, BARE, LISTING, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED]
+    contenders = [OURS, BARE, LISTING, who.ASKING, who.CONFLUENT_TUNED, who.AIOKAFKA_TUNED]
     # Ours has periodic work that a short window would miss, and is compared with LISTING.
     for count, windows in (
         (1, {OURS.label: 2 * short}),
-        (1000, {OURS.label: 6 * short, LISTING.label: 3 * short}),
+        (1000, {OURS.label: 6 * short, LISTING.label: 3 * short, who.ASKING.label: 4 * short}),
     ):
         with topics(cluster, count) as job:
             stamper, topic = Stamper(cluster.servers), next(iter(job["partitions"]))

@@ -11,13 +11,12 @@ SMALL_FETCH = 2**16
 USUAL_PARTITION_FETCH = 2**20
 """The client's default. A partition gets more only once its own records have been measured."""
 PROBED_PARTITIONS = 32
-"""Each gets 2 KB of a small fetch, which holds a batch that compresses 1,000 to 1."""
 RECORD_OVERHEAD = 280
 """The bytes that the client keeps beside each record."""
 TURN_BACKOFF = 0.02
 """The seconds between a turn's last record and the next fetch, in which to pass the turn on."""
 
-_LEAST_MEMORY, _MOST_MEMORY = 4 * 2**20, 64 * 2**20
+_LEAST_MEMORY, _MOST_MEMORY = 4 * 2**20, 70 * 2**20
 _MOST_MEMORY_IN_TURNS = 16 * 2**20  # With no prefetch, the channel must last until the next fetch.
 _LEAST_PREFETCH = 6 * 2**20
 _LEAST_FETCH = 2**10
@@ -25,6 +24,9 @@ _FASTEST_RECORDS, _FASTEST_BYTES = 2.5e6, 1.5e9  # A second: no handler is fed f
 _SECONDS_PER_FETCH, _SECONDS_PER_PARTITION = 0.001, 5e-6
 _ROUND_TRIPS = 3  # A fetch holds this many round trips' work, as its transfer takes time too.
 _LONGEST_TRANSFER = 1.0
+# glibc maps a larger buffer anew for each fetch, which costs more than a shorter round trip does.
+_LARGEST_REUSED_BUFFER, _VERY_LONG_LINK = 31 * 2**20, 0.04
+_BATCHES_PER_TURN, _BYTES_PER_TURN = 8, 2**19
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class Sample:
     expansion: float
     """The bytes in memory for each byte fetched."""
     brokers: int = 1
+    batch_bytes: int = 0
+    """Of a producer's batch as it is fetched, unless that is too small to matter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,16 +80,26 @@ def size_for(backlog: Backlog) -> FetchSize:
         memory = min(max(memory, _LEAST_MEMORY), _MOST_MEMORY)
     least = min(SMALL_FETCH, _MOST_MEMORY_IN_TURNS / sample.expansion)
     total = max(least, min(memory / sample.expansion, backlog.bandwidth * _LONGEST_TRANSFER))
-    per_broker = max(_LEAST_FETCH, int(total / sample.brokers))
-    # A turn is a fair share, so that threads find many partitions in the channel.
-    share, prefetch = max(total / backlog.partitions, SMALL_FETCH), 0
-    if not takes_turns:  # Each share ends in part of a batch, which is fetched for nothing.
+    if sample.round_trip < _VERY_LONG_LINK:
+        total = min(total, _LARGEST_REUSED_BUFFER * sample.brokers)
+    share, prefetch = total / backlog.partitions, 0
+    if takes_turns:  # A fair share, so that threads find many partitions in the channel.
+        share = max(share, _least_turn(sample.batch_bytes))
+        total = max(total, min(share * sample.brokers, _MOST_MEMORY_IN_TURNS / sample.expansion))
+    else:
         is_measurable = backlog.partitions <= PROBED_PARTITIONS
-        share = max(is_measurable * 2 * total / backlog.partitions, USUAL_PARTITION_FETCH)
+        share = max(2 * share * is_measurable, USUAL_PARTITION_FETCH)
         prefetch = int(max(0.75 * total * sample.expansion, _LEAST_PREFETCH))
+    per_broker = max(_LEAST_FETCH, int(total / sample.brokers))
     return FetchSize(
         per_broker, min(per_broker, int(share)), int(total * sample.expansion), prefetch
     )
+
+
+def _least_turn(batch_bytes: int) -> float:
+    """A share ends in part of a batch, which is fetched for nothing, so keep that part small."""
+    batches = min(max(1, _BYTES_PER_TURN // (batch_bytes or 1)), _BATCHES_PER_TURN)
+    return max(SMALL_FETCH, min(1.03 * batches * batch_bytes, USUAL_PARTITION_FETCH))
 
 
 def is_worth_changing(current: FetchSize, backlog: Backlog) -> bool:

@@ -1,13 +1,15 @@
-"""Two small fetches on a Consumer of their own, to measure the link and the compression.
+"""Small fetches on a Consumer of their own, to measure the link and the compression.
 
 Only the client's statistics tell how many bytes were fetched. They cost too much, with many
 topics, to have them on the Consumers that read.
 """
 
 import json
+import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter, sub
 from typing import Any
 
@@ -15,50 +17,66 @@ from confluent_kafka import Message
 
 from connectors.kafka.client.errors import ErrorTracker
 from connectors.kafka.client.settings import Settings
-from connectors.kafka.reader.fetch_size import RECORD_OVERHEAD, SMALL_FETCH, Sample
+from connectors.kafka.reader.fetch_size import (
+    PROBED_PARTITIONS,
+    RECORD_OVERHEAD,
+    SMALL_FETCH,
+    Sample,
+)
 from connectors.kafka.reader.fetcher import Fetcher
 from connectors.kafka.reader.poll_result import Key, key_of
 from connectors.kafka.reader.positions import estimate_size
 from discovery import Partition
 from discovery.source import in_background
 
+_SHARE = SMALL_FETCH // PROBED_PARTITIONS  # It holds a batch that compresses 1,000 to 1.
 _TIMEOUT = 10.0
+_AGREEING = 1.3
+_ROUND_TRIPS_TO_FETCH = 4
 _MOST_RECORDS = 100_000
-_INTERVAL = 0.005
-_BACKOFF_MS = 25  # Time enough to take one fetch and its statistics before the next.
+_INTERVAL, _INTERVAL_PER_PARTITION = 0.005, 15e-6
 
 
 def probe(
     settings: Settings, errors: ErrorTracker, offsets: Mapping[Partition, int]
 ) -> Sample | None:
     """None if no record came in time. It blocks, so it has a thread of its own."""
-    share, statistics = SMALL_FETCH // len(offsets), _Statistics()
+    statistics = _Statistics()
+    # The statistics list every partition of these topics, assigned or not.
+    highest_ids = {partition.topic: partition.id for partition in sorted(offsets)}
+    interval = _INTERVAL + _INTERVAL_PER_PARTITION * sum(highest_ids.values())
     one_at_a_time = {
         "fetch.max.bytes": SMALL_FETCH,
-        "max.partition.fetch.bytes": share,
+        "max.partition.fetch.bytes": _SHARE,
         "fetch.wait.max.ms": 100,
         "queued.min.messages": 100,  # The statistics wait in the same queue.
         "queued.max.messages.kbytes": 1,
-        "fetch.queue.backoff.ms": _BACKOFF_MS,
-        "statistics.interval.ms": int(_INTERVAL * 1000),
-        "stats_cb": statistics.note,
+        # Time enough to take one fetch and its statistics before the next.
+        "fetch.queue.backoff.ms": int(3000 * interval) + 5,
+        "statistics.interval.ms": int(interval * 1000),
+        "stats_cb": statistics.reports.append,
     }
     fetcher = Fetcher(settings, errors, forced=one_at_a_time)
     try:
         fetcher.assign(offsets)
         began = time.monotonic()
-        if not (first := _measure(fetcher, statistics, share, _TIMEOUT)):
+        if not (first := _measure(fetcher, statistics, _TIMEOUT)):
             return None
         # The first may have begun within a batch, whose earlier records came and do not count.
-        second = _measure(fetcher, statistics, share, 0.1 + time.monotonic() - began)
-        return max(first, second or first, key=attrgetter("expansion"))
+        # And a report may count a fetch too soon. So two that disagree are settled by a third.
+        samples, timeout = [first], 0.2 + 2 * (time.monotonic() - began)
+        while len(samples) < 3 and (sample := _measure(fetcher, statistics, timeout)):
+            samples.append(sample)
+            if 1 / _AGREEING < sample.expansion / first.expansion < _AGREEING:
+                break
+        middle = sorted(samples, key=attrgetter("expansion"))[len(samples) // 2]
+        # Only the partitions that gave records were left, so the later ones met fewer brokers.
+        return replace(middle, brokers=first.brokers)
     finally:
         in_background(fetcher.close)
 
 
-def _measure(
-    fetcher: Fetcher, statistics: "_Statistics", share: int, timeout: float
-) -> Sample | None:
+def _measure(fetcher: Fetcher, statistics: "_Statistics", timeout: float) -> Sample | None:
     records, deadline = defaultdict[Key, list[Message]](list), time.monotonic() + timeout
     ended = set[Key]()  # At their end, or unreadable.
     while time.monotonic() < deadline:
@@ -67,11 +85,12 @@ def _measure(
             for key, part in result.records.items():
                 records[key] += part
             ended.update(map(key_of, result.errors))
+        statistics.read_reports()
         if not records and ended >= fetcher.assigned:
             return None
         if records and statistics.records == sum(map(len, records.values())):
             fetcher.unassign(fetcher.assigned - records.keys())
-            return statistics.take_sample(records, share)
+            return statistics.take_sample(records)
     return None
 
 
@@ -90,8 +109,10 @@ class _Statistics:
     """The client's counts since the last sample. The probe's thread calls it."""
 
     def __init__(self) -> None:
+        self.reports: deque[str] = deque(maxlen=16)  # They may come faster than they can be read.
         self._latest: dict[str, Any] = {"rxmsgs": 0}
-        self._round_trips: list[float] = []
+        self._began = time.monotonic()
+        self._round_trip = math.inf
         self._sampled_records = 0
         self._before: dict[int, tuple[int, int]] = {}  # Each broker's bytes and fetches.
 
@@ -99,16 +120,20 @@ class _Statistics:
     def records(self) -> int:
         return int(self._latest["rxmsgs"]) - self._sampled_records
 
-    def note(self, text: str) -> None:
+    def read_reports(self) -> None:
+        while self.reports:
+            self._read(self.reports.popleft())
+
+    def _read(self, text: str) -> None:
         self._latest = json.loads(text)
         for broker in self._latest["brokers"].values():
             if broker["rtt"]["cnt"]:
-                self._round_trips.append(broker["rtt"]["min"] / 1e6)
+                self._round_trip = min(self._round_trip, broker["rtt"]["min"] / 1e6)
         for id, broker in self._brokers().items():
             if not broker["req"].get("Fetch"):  # So far it has sent only metadata.
                 self._before[id] = broker["rxbytes"], 0
 
-    def take_sample(self, records: Mapping[Key, list[Message]], share: int) -> Sample | None:
+    def take_sample(self, records: Mapping[Key, list[Message]]) -> Sample | None:
         """None if the leaders have just changed."""
         leaders: dict[Key, int] = {
             (topic, int(id)): partition["broker"]
@@ -116,18 +141,21 @@ class _Statistics:
             for id, partition in each["partitions"].items()
             if partition["broker"] >= 0
         }
-        expansions, self._sampled_records = [], self._latest["rxmsgs"]
+        expansions, batch, self._sampled_records = [], 0, self._latest["rxmsgs"]
         for id, broker in self._brokers().items():
             if parts := [part for key, part in records.items() if leaders.get(key) == id]:
                 sizes = [estimate_size(part) + RECORD_OVERHEAD * len(part) for part in parts]
                 now = broker["rxbytes"], broker["req"]["Fetch"]
                 fetched, fetches = map(sub, now, self._before.get(id, (0, 0)))
                 if fetched:  # Or else the last sample has counted these bytes.
-                    expansions.append(expansion_of(sizes, fetched, share, max(1, fetches)))
+                    expansions.append(expansion_of(sizes, fetched, _SHARE, max(1, fetches)))
+                    batch = max(batch, (fetched - _SHARE * (len(sizes) - 1)) // max(1, fetches))
                 self._before[id] = now
-        if not (expansions and self._round_trips):
+        if not expansions:
             return None
-        return Sample(min(self._round_trips), max(expansions), len(set(leaders.values())))
+        # The reports that timed a request may have been dropped.
+        round_trip = min(self._round_trip, (time.monotonic() - self._began) / _ROUND_TRIPS_TO_FETCH)
+        return Sample(round_trip, max(expansions), len(set(leaders.values())), batch)
 
     def _brokers(self) -> dict[int, Any]:
         learned = (each for each in self._latest["brokers"].values() if each["source"] == "learned")

@@ -87,6 +87,7 @@ class Sizer:
                 return outcome
             if not self._is_early or (outcome and not ends.keys().isdisjoint(self._probing)):
                 self._samples.append(outcome)
+                self._probe_at = self._probe_at if outcome else now + _RETRY_AFTER
                 self._probed = (self._probed & ends.keys()).union(self._probing)
         if not self._pending and now >= self._retry_at:
             self._plan(ends, current, now)

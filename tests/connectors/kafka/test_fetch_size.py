@@ -45,10 +45,10 @@ BACKLOGS = st.builds(
 
 
 @given(BACKLOGS)
-def test_one_fetch_from_every_broker_unpacks_to_at_most_64_mib(backlog):
+def test_one_fetch_from_every_broker_unpacks_to_at_most_70_mib(backlog):
     size = size_for(backlog)
     assert 0 < size.per_partition <= size.per_broker
-    assert size.per_broker * backlog.sample.brokers * backlog.sample.expansion <= 2**26
+    assert size.per_broker * backlog.sample.brokers * backlog.sample.expansion <= 70 * 2**20
 
 
 @given(BACKLOGS, st.floats(0.85, 1.15))
