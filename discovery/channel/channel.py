@@ -152,18 +152,17 @@ class Channel(Generic[R]):
         self.for_fetch_thread.notify()
         self.for_application.notify()
 
-    @property
-    def is_full_of_outputs(self) -> bool:
-        """Whether so much waits to be written that no batch should add to it. From any thread."""
+    def has_outputs_to_write(self, share: float) -> bool:
+        """Whether they take up this share of the channel's bytes. From any thread."""
         if not self._outputs:
             return False
-        pending = self.pending_outputs()
-        if sum([each.size.bytes for each in pending]) < self.capacity.bytes:
+        pending, least = self.pending_outputs(), share * self.capacity.bytes
+        if sum([each.size.bytes for each in pending]) < least:
             return False
         if self.holds_outputs_back:  # Those behind an unfinished batch wait for the application.
             positions = {queue: queue.position for queue in {each.queue for each in pending}}
             pending = [each for each in pending if each.first_offset < positions[each.queue]]
-        return sum([each.size.bytes for each in pending]) >= self.capacity.bytes
+        return sum([each.size.bytes for each in pending]) >= least
 
     def has_room(self, used: Size, count: int) -> bool:
         # The bytes may overshoot by one put, or a record larger than the channel could never pass.

@@ -34,6 +34,7 @@ from discovery.worker.stalls import StallWatchdog
 
 log = logging.getLogger("discovery")
 
+_MOST_OUTPUTS = 0.5  # Of the channel. No batch is handed out beyond it, as it would add to them.
 _NO_SENDS = (
     "batch.send cannot be used with Start.offsets(function): your store would take the offset "
     "before the broker has the record, and a crash between the two would lose it. Keep offsets in "
@@ -67,7 +68,7 @@ class Engine(Generic[R]):
         )
         capacity = Size(tuning.channel_records, tuning.channel_bytes)
         self.channel = channel = Channel[R](capacity, tuning.batch_size)
-        self.batch_sizer = BatchSizer(tuning.batch_size, tuning.batch_seconds, capacity.bytes // 4)
+        self.batch_sizer = BatchSizer(tuning.batch_size, tuning.batch_seconds, capacity.bytes // 16)
         has_own_offsets = config.start.function is not None
         channel.holds_outputs_back = bool(connection.store and connection.store.is_transactional)
         # There, reading a recreated topic's records twice would double their results.
@@ -181,7 +182,7 @@ class Engine(Generic[R]):
         # Each step of a starved commit waits for a whole batch, and the claims would expire.
         if self.stopped or (self.is_starved and self.control.commits.is_heartbeat_overdue):
             return None
-        if self.channel.is_full_of_outputs:
+        if self.channel.has_outputs_to_write(_MOST_OUTPUTS):
             return None
         return self.channel.take(
             receipts,

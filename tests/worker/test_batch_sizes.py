@@ -117,11 +117,11 @@ def test_a_small_tenant_goes_before_the_next_backlog_and_starves_none():
 
 
 @pytest.mark.parametrize("transactional", [False, True])
-def test_no_batch_is_handed_out_while_outputs_fill_the_channel(transactional):
+def test_no_batch_is_handed_out_while_outputs_fill_half_the_channel(transactional):
     _, reader = tenants(1, 500, transactional=transactional)
     handled = 0
     while batch := reader.engine.take([]):
-        batch.send("out", bytes(300_000))
+        batch.send("out", bytes(150_000))
         batch.ack()
         handled += 1
     assert handled == 4

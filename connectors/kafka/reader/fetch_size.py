@@ -77,7 +77,9 @@ def size_for(backlog: Backlog) -> FetchSize:
     memory = 2 * rate * (sample.round_trip + overhead + TURN_BACKOFF)
     if not (takes_turns := memory <= _MOST_MEMORY_IN_TURNS):
         memory = rate * (_ROUND_TRIPS * sample.round_trip + overhead)
-        memory = min(max(memory, _LEAST_MEMORY), _MOST_MEMORY)
+        # The small fetches that came before still hold memory, if they too unpacked to much.
+        most = max(_MOST_MEMORY / 2, _MOST_MEMORY - SMALL_FETCH * sample.expansion / 2)
+        memory = min(max(memory, _LEAST_MEMORY), most)
     least = min(SMALL_FETCH, _MOST_MEMORY_IN_TURNS / sample.expansion)
     total = max(least, min(memory / sample.expansion, backlog.bandwidth * _LONGEST_TRANSFER))
     if sample.round_trip < _VERY_LONG_LINK:

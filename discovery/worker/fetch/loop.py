@@ -19,6 +19,7 @@ from discovery.worker.fetch.retrying_reader import RetryingReader
 _MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
 _PATIENCE = 0.25  # How long a full channel may keep the partitions with no backlog waiting.
 _BACKLOG = 256  # Records in one read.
+_OUTPUTS_TO_COMMIT = 0.25  # Of the channel. So many do not wait for the commit interval.
 _RECOUNT_INTERVAL = 1.0
 
 
@@ -63,7 +64,7 @@ class FetchLoop(Generic[R]):
         if now >= self._recount_at:  # Ctrl-C may have kept the application from noting a change.
             channel.changed.update(channel.occupied)
             self._recount_at = now + _RECOUNT_INTERVAL
-        if channel.is_full_of_outputs:
+        if channel.has_outputs_to_write(_OUTPUTS_TO_COMMIT):
             self._examine()
         self._wait_for(lambda: bool(self._fetching), timeout)
         if not self._staged:
