@@ -115,7 +115,9 @@ class Claim:
         """Whether a renewal of this claim shows that `other` still holds."""
         if not (self.owner and other.owner and self.owner.instance == other.owner.instance):
             return False
-        return not (self.liveness and other.liveness) or self.liveness.epoch == other.liveness.epoch
+        return bool(
+            self.liveness and other.liveness and self.liveness.epoch == other.liveness.epoch
+        )
 
     def is_live(self, silent_for: float, unvouched_for: float | None = None) -> bool:
         """Whether its owner counts as running, after so many seconds without a new claim here.
@@ -137,6 +139,8 @@ class Claim:
     def shortened(self) -> Self:
         """Only what fencing and restarts need, for a source that allows little metadata."""
         owner = self.owner and replace(self.owner, pattern=None, exclude=None, names=())
+        if owner and self.liveness:  # Without `liveness`, only this shows that the owner has died.
+            owner = replace(owner, heartbeat=self.liveness.interval)
         return type(self)(self.topic_id, owner, self.generation, self.time, self.released)
 
     def encode(self) -> str:

@@ -11,6 +11,7 @@ from discovery import (
     Partition,
     Shard,
     Topics,
+    TransientError,
     WaitingForOwner,
 )
 from discovery.group.members import live_owners
@@ -330,3 +331,96 @@ def test_closing_releases_every_claim(group):
     group.owner.close()
     assert len(group.newcomer().held) == 10
     assert sum(commit.claim.released for commit in group.commits.values()) == 50
+
+
+def expire(group, retention, expired):
+    def sweep():
+        old = [p for p, c in group.commits.items() if group.clock() - c.claim.time >= retention]
+        expired.extend(map(group.commits.pop, old))
+
+    return sweep
+
+
+@pytest.mark.parametrize("retention", [60, 100])
+def test_offsets_expire_only_once_under_a_short_retention(group, retention):
+    sweep = expire(group, retention, expired := [])
+    group.run(retention, sweep)
+    assert expired
+    expired.clear()
+    group.run(400, sweep)
+    assert not expired
+    assert len(group.written_in(45)) < 10 * 60 / 3  # A third of renewing all every time.
+
+
+def test_offsets_stop_expiring_where_the_broker_looks_for_old_ones_rarely(monkeypatch):
+    group, counts = Group(monkeypatch, 200), []
+    for _ in range(4):
+        group.run(300)
+        expire(group, 60, expired := [])()
+        counts.append(len(expired))
+    assert counts[0] and counts[2:] == [0, 0]
+
+
+@pytest.mark.parametrize("loss", ["deleted", "recreated", "group-deleted"])
+def test_old_claims_that_are_lost_otherwise_do_not_hasten_the_renewals(monkeypatch, loss):
+    group = Group(monkeypatch, 200)
+    group.run(100)
+    group.owner.lookups_hang = True  # So the claims are missed before the topic is.
+    {
+        "deleted": lambda: group.cluster.delete_topic(group.other.topic),
+        "recreated": lambda: group.cluster.recreate_topic(group.other.topic, 10),
+        "group-deleted": group.commits.clear,
+    }[loss]()
+    group.run(10)
+    group.owner.lookups_hang = False
+    group.run(100)
+    group.written_in(30)
+    assert {len(commits) for commits, _ in group.faults.writes} == {3}
+
+
+def test_claims_left_behind_end_though_their_owner_has_only_few_others(group):
+    newcomer = group.newcomer()
+    group.faults.refused.update(p for p in group.commits if p != group.fixed)
+    group.run(15)  # The first refusal makes it try all.
+    assert group.commits[group.fixed].claim.liveness is None
+    group.run(17)
+    assert len(newcomer.held) == 10
+
+
+def test_an_owner_that_dies_after_its_first_shortened_claims_is_replaced(group):
+    group.kill_owner()
+    group.commits.clear()
+    (source := group.source()).shortens = True
+    Stepped(group.cluster, group.clock, source=source).step_control()
+    assert len(group.commits) == 60
+    newcomer = group.newcomer()
+    group.run(17)
+    assert len(newcomer.held) == 10
+
+
+@pytest.mark.parametrize("id", range(3))
+def test_an_owner_that_was_frozen_sees_at_once_what_it_has_lost(group, id):
+    group.kill_owner()
+    group.run(20)
+    claim = group.commits[lost := Partition(group.other.topic, id)].claim
+    rival = Claim(claim.topic_id, replace(claim.owner, instance="rival"), claim.generation + 1)
+    group.commits[lost] = Commit(0, rival.encode())
+    with pytest.raises(FencedError):
+        group.owner.step_control()
+
+
+@pytest.mark.parametrize("id", range(3))
+def test_a_failed_read_does_not_cost_its_claims_their_turn(group, monkeypatch, id):
+    store = group.owner.engine.control.context.connection.store
+    partition, read = Partition(group.other.topic, id), store.read
+
+    def fail_once(partitions):
+        if partition not in partitions:
+            return read(partitions)
+        monkeypatch.setattr(store, "read", read)
+        raise TransientError("no answer")
+
+    monkeypatch.setattr(store, "read", fail_once)
+    group.commits[partition] = Commit(0)
+    group.run(16)
+    assert group.owner.saw(OffsetsReset)

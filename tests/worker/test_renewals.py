@@ -36,7 +36,7 @@ def test_few_or_rare_claims_are_all_renewed_every_time(count, heartbeat):
     worker, partitions = Beating(heartbeat), some(count)
     assert [worker.beat(partitions) for _ in range(2)] == [partitions] * 2
     assert worker.schedule.terms(Partition("t0", 0)) == (heartbeat, None)
-    assert worker.schedule.to_read(partitions) == []
+    assert worker.schedule.to_read(partitions, worker.now) == []
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,10 @@ def test_no_claim_outlasts_the_interval_that_it_states(phases):
 def test_every_claim_is_read_in_three_even_turns():
     worker, partitions = Beating(), some(999)
     fixed = worker.beat(partitions)[0]
-    turns = [worker.schedule.to_read(partitions) for _ in range(3)]
+    turns = []
+    for _ in range(3):
+        turns.append(worker.schedule.to_read(partitions, worker.now + STEP))
+        worker.beat(partitions)
     assert Counter(p for turn in turns for p in turn) == Counter([*partitions, fixed, fixed])
     assert all(300 < len(turn) < 366 for turn in turns)
 

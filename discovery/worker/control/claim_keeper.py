@@ -57,7 +57,7 @@ class ClaimKeeper(Generic[R]):
         """Check the claims whose turn it is, and give those that this heartbeat renews."""
         claimed = self._claimed()
         missing = {p for p in claimed if p.topic in self._assignment.missing}
-        if in_turn := self.schedule.to_read(claimed):
+        if in_turn := self.schedule.to_read(claimed, now):
             found = self.read({*in_turn, *missing})  # A deleted topic has no claims left to end.
             if self._overwritten:  # A reset or an expiry seldom hits only one partition.
                 self.read([p for p in claimed if p not in found])
@@ -188,11 +188,15 @@ class ClaimKeeper(Generic[R]):
         return True
 
     def _note_change(self, owned: OwnedPartition[R], found: Commit | None) -> None:
+        """Tell the schedule that the store does not hold what this worker last knew of."""
         written = owned.stored and owned.stored.claim
         if written and found == Commit(owned.saved, written.shortened().encode()):
             self.schedule.can_store_liveness = False
             return
-        self.schedule.forget(owned.partition)
+        if found is None:
+            self.schedule.note_vanished(owned.partition, self._context.clock())
+        else:
+            self.schedule.forget(owned.partition)
         claim = found.claim if found else None
         if not (claim and claim.owner and claim.owner.instance == self.me.instance):
             self._overwritten.add(owned.partition)
