@@ -73,6 +73,7 @@ class Channel(Generic[R]):
         self._turns: Iterator[PartitionQueue[R]] = iter(())
         self._early_turns: Iterator[PartitionQueue[R]] | None = None
         self._outputs: dict[PendingOutputs[R], SetOnce[Outcome[R]]] = {}
+        self._output_bytes = Total()  # Never less than theirs. It saves adding them up.
 
     def take(
         self,
@@ -90,16 +91,12 @@ class Channel(Generic[R]):
         """
         has_met_busy = False
         # Between two turns, the arrivals go first, or they would wait for every backlog's batch.
-        if self._early_turns is None and self.arrivals:
-            arrivals = [*self.arrivals.copy()]
-            for queue in arrivals:
-                self.arrivals.pop(queue, None)
-            self._early_turns = iter(arrivals)
-        for stage in ("early", "this round", "next round"):
+        for stage in ("arrivals", "this round", "next round", "later arrivals"):
             if stage == "next round":
                 self._turns = iter([*self.unpaused.copy()])
-            for queue in (self._early_turns or ()) if stage == "early" else self._turns:
-                if queue.partition in self.pauses:
+            is_round = stage.endswith("round")
+            for queue in self._turns if is_round else self._arrivals_in_turn():
+                if queue.partition in self.pauses or (is_round and queue in self.arrivals):
                     continue
                 offsets = queue.offsets
                 due, in_hand = offsets.snapshot() if exclusive else (offsets.due(), ())
@@ -116,6 +113,14 @@ class Channel(Generic[R]):
             self.for_fetch_thread.notify()
         self.counters.take_attempts += 1
         return None
+
+    def _arrivals_in_turn(self) -> Iterable[PartitionQueue[R]]:
+        if self._early_turns is None and self.arrivals:
+            arrivals = [*self.arrivals.copy()]
+            self._early_turns = iter(arrivals)
+            for queue in arrivals:
+                self.arrivals.pop(queue, None)
+        return self._early_turns or ()
 
     def _limit_for(self, queue: PartitionQueue[R], first_batch: int) -> Size:
         most = last.next_limit if (last := queue.last_batch) else first_batch
@@ -134,6 +139,7 @@ class Channel(Generic[R]):
 
     def add_outputs(self, outputs: PendingOutputs[R], outcome: SetOnce[Outcome[R]]) -> None:
         """They count once they are their batch's `outcome`."""
+        self._output_bytes.add(outputs.size.bytes)
         self._outputs[outputs] = outcome
 
     def pending_outputs(self) -> list[PendingOutputs[R]]:
@@ -148,17 +154,16 @@ class Channel(Generic[R]):
 
     def release_outputs(self, written: Iterable[PendingOutputs[R]]) -> None:
         for outputs in written:
-            self._outputs.pop(outputs, None)
+            if self._outputs.pop(outputs, None) is not None:
+                self._output_bytes.add(-outputs.size.bytes)
         self.for_fetch_thread.notify()
         self.for_application.notify()
 
     def has_outputs_to_write(self, share: float) -> bool:
         """Whether they take up this share of the channel's bytes. From any thread."""
-        if not self._outputs:
+        if not self._outputs or int(self._output_bytes) < (least := share * self.capacity.bytes):
             return False
-        pending, least = self.pending_outputs(), share * self.capacity.bytes
-        if sum([each.size.bytes for each in pending]) < least:
-            return False
+        pending = self.pending_outputs()
         if self.holds_outputs_back:  # Those behind an unfinished batch wait for the application.
             positions = {queue: queue.position for queue in {each.queue for each in pending}}
             pending = [each for each in pending if each.first_offset < positions[each.queue]]

@@ -16,7 +16,7 @@ from discovery.source import Fetched
 
 _FILL_AFTER_DROPPING = 0.75  # One read takes at most a quarter of the channel.
 _FILL_BY_BACKLOGS = 0.85  # The rest is kept for the partitions that have none.
-_FEW_RECORDS = 100
+_SMALL_QUEUE = 100  # Records. Such a queue takes its turn ahead of the backlogs.
 
 
 class ChannelWriter(Generic[R]):
@@ -58,7 +58,7 @@ class ChannelWriter(Generic[R]):
                 if fetched.records:
                     records, size = channel.occupied.get(queue, NOTHING)
                     self._count(queue, Size(records + len(fetched.records), size + fetched.size))
-                    if records + len(fetched.records) <= _FEW_RECORDS and self._has_backlogs():
+                    if records + len(fetched.records) <= _SMALL_QUEUE and self._has_backlogs():
                         channel.arrivals[queue] = None
                 if queue.is_fetched_to_end or not fetched.records:
                     channel.changed.add(queue)
@@ -100,16 +100,26 @@ class ChannelWriter(Generic[R]):
         # A next batch soon makes room by itself, unless its partition's handler is stuck.
         least = ONE_RECORD if channel.has_idle_handler else channel.batch_limit
         budget = Size(*map(max, least, (int(share * part) for part in channel.capacity)))
-        for queue, size in zip(queues, sizes, strict=True):
-            buffer = queue.buffer
-            if not (kept := buffer.read(buffer.start, NO_END, budget)):
-                continue
-            if len(kept.records) < size.records:
-                self._rewind(queue, buffer.ending_at(kept.next_offset))
-            elif not self._has_backlog(queue):
-                continue
-            self._cut_to[queue] = len(kept.records)
-            self._free(queue)
+        for queue in queues:
+            self._cut_back(queue, budget)
+
+    def cut_back_to_one_batch(self, queues: Iterable[PartitionQueue[R]]) -> None:
+        for queue in filter(_can_be_refetched, queues):
+            self._cut_back(queue, self._channel.batch_limit)
+
+    def share_held_by(self, queues: Iterable[PartitionQueue[R]]) -> float:
+        return self._fill(total(queue.buffer.size for queue in queues))
+
+    def _cut_back(self, queue: PartitionQueue[R], budget: Size) -> None:
+        buffer = queue.buffer
+        if not (kept := buffer.read(buffer.start, NO_END, budget)):
+            return
+        if len(kept.records) < buffer.size.records:
+            self._rewind(queue, buffer.ending_at(kept.next_offset))
+        elif not self._has_backlog(queue):
+            return
+        self._cut_to[queue] = len(kept.records)
+        self._free(queue)
 
     def _drop_all_of(self, queues: Iterable[PartitionQueue[R]]) -> bool:
         outputs, has_dropped = self._outputs_size(), False

@@ -185,6 +185,15 @@ class Fleet(RuleBasedStateMachine):
         if worker := self.worker(number):
             self.success_means_stored(worker, worker.commit)
 
+    @rule(number=numbers)
+    def commit_in_vain(self, number):
+        """The store refuses the very partition that has just moved, which chance seldom brings."""
+        if (worker := self.worker(number)) and (batches := self.take(worker, 1)):
+            refused, self.faults.refused = self.faults.refused, {batches[0].partition}
+            self.handle(worker, *batches)
+            self.success_means_stored(worker, worker.commit)
+            self.faults.refused = refused
+
     @rule(seconds=st.sampled_from([0.3, 1.2, 6, 16]), asleep=numbers, appetite=st.integers(0, 6))
     def run(self, seconds, asleep, appetite):
         self.clock.advance(seconds)

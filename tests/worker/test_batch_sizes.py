@@ -116,6 +116,23 @@ def test_a_small_tenant_goes_before_the_next_backlog_and_starves_none():
     assert len(set(topics[1::2]) - {"t-small"}) == 20
 
 
+def test_many_small_tenants_leave_a_backlog_its_turn():
+    cluster, reader = tenants(1, 500)
+    small = [f"t-small-{number}" for number in range(10)]
+    for topic in small:
+        cluster.create_topic(topic)
+    reader.clock.advance(2)
+    reader.take().ack()
+    topics = []
+    for _ in range(110):
+        for topic in small:
+            cluster.produce(topic, ["x"])
+        reader.step()
+        topics.append((batch := reader.take()).partition.topic)
+        batch.ack()
+    assert 9 <= topics.count("t-0") <= 20
+
+
 @pytest.mark.parametrize("transactional", [False, True])
 def test_no_batch_is_handed_out_while_outputs_fill_half_the_channel(transactional):
     _, reader = tenants(1, 500, transactional=transactional)

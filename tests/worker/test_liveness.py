@@ -145,7 +145,9 @@ def test_each_claim_is_renewed_within_its_heartbeat_while_partitions_come_and_go
 def test_topics_that_come_and_go_leave_the_other_claims_alone(group):
     group.cluster.delete_topic(group.other.topic)
     group.cluster.create_topic("new", 10)
-    assert len(group.written_in(20)) <= 10 + 7 * 3
+    # A heartbeat may try the deleted topic's claims before discovery has missed it.
+    others = [p for p in group.written_in(20) if p.topic not in ("new", group.other.topic)]
+    assert len(others) <= 7 * 3
 
 
 @either_way

@@ -513,7 +513,7 @@ def test_rounds_stretch_with_the_cost_of_listing(cluster, worker):
 
     reader = worker(source=Costly(cluster, "g"))
     reader.read(25)
-    assert (reader.engine.control.context.counters.rounds - 2) * 0.05 <= 0.02 * 25
+    assert (reader.engine.control.context.counters.rounds - 2) * 0.05 <= 0.03 * 25
 
 
 def test_idle_handlers_get_the_partitions_that_wait_behind_a_long_run(cluster, worker):

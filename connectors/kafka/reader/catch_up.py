@@ -15,9 +15,10 @@ from discovery import Partition
 from discovery.source import in_background
 
 _WORTH_A_CONSUMER = 4 * SMALL_FETCH
-_FEW_RECORDS = 50
+_LAG_WHEN_CROWDED = 50  # Records. More would soon use up the room that is kept for live ones.
 _LARGEST_BATCH = 2**21  # So many bytes in full reads are more than one producer's batch.
 _LONG_LINK = 0.03
+_DEEP_FETCHES = 4  # A lag of more fetches than this is no steady flow.
 _MOVE_TOGETHER = 0.1
 _IDLE_AFTER = 1.0
 _CLOSE_AFTER = 30.0
@@ -37,10 +38,11 @@ class CatchUpFetcher:
         self.backlogs: Turns | None = None
         self._live, self._positions, self._sizer = live, positions, sizer
         self._waiting: dict[Key, int] = {}  # Live partitions that are to move, with their ends.
+        self._parked: set[Key] = set()  # Those of them that no Consumer reads meanwhile.
         self._live_bytes = 0
         self._is_live_next = True
         self._probe_at: float | None = None  # Unless the first answer comes sooner.
-        self._review_live_at = self._review_backlogs_at = self._heard_at = 0.0
+        self._review_live_at = self._review_backlogs_at = self._move_at = self._heard_at = 0.0
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self._live.assign(offsets)
@@ -49,6 +51,7 @@ class CatchUpFetcher:
 
     def unassign(self, keys: Collection[Key]) -> None:
         self._live.unassign(keys)
+        self._parked.difference_update(keys)
         for key in keys:
             self._waiting.pop(key, None)
         if self.backlogs:
@@ -74,9 +77,12 @@ class CatchUpFetcher:
         """Poll only the partitions that have no backlog. Never waits."""
         self._heard_at = now
         if self._live_bytes and now >= self._review_live_at:
-            self._review_live(now, _FEW_RECORDS, _FEW_RECORDS)
+            self._review_live(now, _LAG_WHEN_CROWDED, _LAG_WHEN_CROWDED)
         self._review_backlogs(now, is_crowded=True)
-        return None if self._waiting else self._live.poll(limit, 0, now)
+        if unparked := self._waiting.keys() - self._parked:  # Or they would fill the channel.
+            self._live.unassign(unparked)
+            self._parked |= unparked
+        return self._live.poll(limit, 0, now)
 
     def note_read(self, result: PollResult, size: int, now: float) -> None:
         """The positions have passed `result`, which held `size` bytes."""
@@ -103,47 +109,51 @@ class CatchUpFetcher:
         ends = self._live.high_watermarks()
         lags = self._positions.lags(ends)
         moving = largest_lags(lags, kept) if sum(lags.values()) > most else ()
-        self._waiting = {key: ends[key] for key in moving}
+        parked = {key: self._waiting[key] for key in self._parked}
+        self._waiting = parked | {key: ends[key] for key in moving}
         self._live_bytes, self._review_live_at = 0, now + _rest_for(ends)
         self._review_backlogs_at = 0.0
 
     def _review_backlogs(self, now: float, *, is_crowded: bool) -> None:
-        if not (self._waiting or self.backlogs):
-            return
-        if now < self._review_backlogs_at and not self._sizer.has_news:
+        is_due = (self._waiting or self.backlogs) and now >= self._review_backlogs_at
+        if not (is_due or self._sizer.has_news):
             return
         if self.backlogs:
             self._move_to_live(self.backlogs, now, is_crowded=is_crowded)
-        if ends := self._waiting | (self.backlogs.ends if self.backlogs else {}):
-            if new := self._sizer.poll(ends, self.backlogs, now):
-                self._replace_backlogs(new, now)
-        elif now - self._heard_at >= _CLOSE_AFTER:
+        ends = self._waiting | (self.backlogs.ends if self.backlogs else {})
+        if new := self._sizer.poll(ends, self.backlogs, now):
+            self._replace_backlogs(new, now)
+        elif self.backlogs and not ends and now - self._heard_at >= _CLOSE_AFTER:
             self._replace_backlogs(None, now)
         if backlogs := self.backlogs:
-            if moving := self._sizer.admitted(self._waiting, backlogs.size):
+            if moving := self._sizer.admitted(self._waiting):
                 self._live.unassign(moving)
+                self._parked.difference_update(moving)
                 backlogs.add({key: self._waiting.pop(key) for key in moving})
                 self._heard_at = now
-            backlogs.review(now, self._sizer.round_trip)
+            backlogs.review(now)
         if self._sizer.has_failed:
-            self._waiting.clear()
+            self._live.assign(self._positions.offsets(self._parked))
+            self._waiting, self._parked = {}, set()
         self._review_backlogs_at = now + _rest_for(backlogs.fetcher.assigned if backlogs else ())
 
     def _move_to_live(self, backlogs: Turns, now: float, *, is_crowded: bool) -> None:
-        """Those that have reached their end stay while their records flow, and no backlog waits.
+        """Those that have reached their end stay only while they need the larger fetches.
 
         Beside a backlog, the client may fetch only them, and the backlog then sits out their wait.
         """
-        if not backlogs.ended_at or now < min(backlogs.ended_at.values()) + _MOVE_TOGETHER:
+        if not backlogs.ended_at or now < self._move_at:
             return
+        self._move_at = now + _MOVE_TOGETHER
         lag = sum(self._positions.lags(backlogs.ends).values()) * self._positions.record_bytes
-        is_deep = is_crowded or lag > 4 * backlogs.size.memory
-        if keys := [k for k, at in backlogs.ended_at.items() if is_deep or now > at + _IDLE_AFTER]:
+        is_deep = is_crowded or lag > _DEEP_FETCHES * backlogs.size.memory
+        idle_since = now if is_deep or self._sizer.is_light() else now - _IDLE_AFTER
+        if keys := [key for key, ended_at in backlogs.ended_at.items() if ended_at <= idle_since]:
             backlogs.remove(keys)
             self._live.assign(self._positions.offsets(keys), quickly=not is_deep)
 
     def _note_silence(self, backlogs: Turns, seconds: float) -> None:
-        if seconds > 0.2 + 8 * self._sizer.round_trip:  # Those in turn may have no leader.
+        if seconds > backlogs.patience:
             backlogs.assign_all()
         if len(backlogs.ended_at) < len(backlogs.ends):
             self._sizer.note_silence(seconds, backlogs.size)

@@ -10,7 +10,7 @@ from discovery import Partition
 
 SECOND_CONSUMER = {
     "fetch.wait.max.ms": 25,
-    "fetch.max.bytes": 2**14,
+    "fetch.max.bytes": 2**13,
     "queued.min.messages": 100,
     "queued.max.messages.kbytes": 1024,
 }

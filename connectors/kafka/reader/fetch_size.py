@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 SMALL_FETCH = 2**16
 """Safe for records that nobody has measured: at 1,000 to 1 it unpacks to 64 MB."""
 USUAL_PARTITION_FETCH = 2**20
-"""The client's default. A partition gets more only once its own records have been measured."""
+"""The client's default. Partitions get more only if they are few enough for one probe."""
 PROBED_PARTITIONS = 32
 RECORD_OVERHEAD = 280
 """The bytes that the client keeps beside each record."""
@@ -26,6 +26,8 @@ _ROUND_TRIPS = 3  # A fetch holds this many round trips' work, as its transfer t
 _LONGEST_TRANSFER = 1.0
 # glibc maps a larger buffer anew for each fetch, which costs more than a shorter round trip does.
 _LARGEST_REUSED_BUFFER, _VERY_LONG_LINK = 31 * 2**20, 0.04
+_SLACK = 1.3  # A fetch may unpack to this much more than was meant.
+_GAIN, _FETCHES_LEFT = 1.5, 10  # A larger fetch must gain this much, with so many still to come.
 _BATCHES_PER_TURN, _BYTES_PER_TURN = 8, 2**19
 
 
@@ -73,12 +75,12 @@ class FetchSize:
 def size_for(backlog: Backlog) -> FetchSize:
     sample, record = backlog.sample, backlog.record_bytes + RECORD_OVERHEAD
     rate = min(min(backlog.demand, _FASTEST_RECORDS) * record, _FASTEST_BYTES)
-    overhead = _SECONDS_PER_FETCH + _SECONDS_PER_PARTITION * backlog.partitions
+    overhead = _overhead(backlog.partitions)
     memory = 2 * rate * (sample.round_trip + overhead + TURN_BACKOFF)
     if not (takes_turns := memory <= _MOST_MEMORY_IN_TURNS):
         memory = rate * (_ROUND_TRIPS * sample.round_trip + overhead)
         # The small fetches that came before still hold memory, if they too unpacked to much.
-        most = max(_MOST_MEMORY / 2, _MOST_MEMORY - SMALL_FETCH * sample.expansion / 2)
+        most = max(_MOST_MEMORY / 4, _MOST_MEMORY - SMALL_FETCH * sample.expansion)
         memory = min(max(memory, _LEAST_MEMORY), most)
     least = min(SMALL_FETCH, _MOST_MEMORY_IN_TURNS / sample.expansion)
     total = max(least, min(memory / sample.expansion, backlog.bandwidth * _LONGEST_TRANSFER))
@@ -98,6 +100,15 @@ def size_for(backlog: Backlog) -> FetchSize:
     )
 
 
+def fits_small_fetches(rate: float, sample: Sample, partitions: int) -> bool:
+    """Whether they would keep up, with room to spare, with so many fetched bytes a second."""
+    return 2 * rate * (sample.round_trip + _overhead(partitions)) < SMALL_FETCH
+
+
+def _overhead(partitions: int) -> float:
+    return _SECONDS_PER_FETCH + _SECONDS_PER_PARTITION * partitions
+
+
 def _least_turn(batch_bytes: int) -> float:
     """A share ends in part of a batch, which is fetched for nothing, so keep that part small."""
     batches = min(max(1, _BYTES_PER_TURN // (batch_bytes or 1)), _BATCHES_PER_TURN)
@@ -108,17 +119,18 @@ def is_worth_changing(current: FetchSize, backlog: Backlog) -> bool:
     """A change takes a new Consumer, and loses what the old one has fetched ahead."""
     wanted, sample = size_for(backlog), backlog.sample
     memory, needed = (size.carries(backlog) * sample.expansion for size in (current, wanted))
-    if (
-        memory > min(1.3 * _MOST_MEMORY, 3 * needed + _MOST_MEMORY_IN_TURNS)
-        and memory > 1.3 * needed
-    ):
+    harmless = min(_SLACK * _MOST_MEMORY, 3 * needed + _MOST_MEMORY_IN_TURNS)
+    if memory > max(harmless, _SLACK * needed):
+        return True
+    if current.per_partition > USUAL_PARTITION_FETCH and backlog.partitions > PROBED_PARTITIONS:
         return True
     if current.carries(backlog) > 2 * max(backlog.bandwidth * _LONGEST_TRANSFER, SMALL_FETCH):
-        return wanted.carries(backlog) < current.carries(backlog)
-    if backlog.lag * (backlog.record_bytes + RECORD_OVERHEAD) < 10 * memory:
+        return needed < memory
+    # The rest is only about speed.
+    if backlog.lag * (backlog.record_bytes + RECORD_OVERHEAD) < _FETCHES_LEFT * memory:
         return False
     if bool(wanted.prefetch) == bool(current.prefetch):
-        return needed >= 1.5 * memory
+        return needed >= _GAIN * memory
     # Near the border between the two kinds, either will do.
-    nearer = replace(backlog, demand=backlog.demand * (1.5 if current.prefetch else 1 / 1.5))
+    nearer = replace(backlog, demand=backlog.demand * (_GAIN if current.prefetch else 1 / _GAIN))
     return bool(size_for(nearer).prefetch) == bool(wanted.prefetch)

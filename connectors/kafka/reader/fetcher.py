@@ -56,8 +56,10 @@ class Fetcher:
         group = settings.group or "partition-discovery"  # Required, though never used.
         defaults = {**_DEFAULTS, **defaults}
         forced = {**_FORCED, **forced, "group.id": group, "error_cb": errors}
-        key = "fetch.max.bytes"
+        key, most = "fetch.max.bytes", str(settings.get("receive.message.max.bytes"))
         size = forced.setdefault(key, settings.get(key, defaults[key]))
+        if most.isdecimal() and size != settings.get(key):  # Ours must fit the user's limit.
+            size = forced[key] = min(size, max(1000, int(most) // 2))
         if str(size).isdecimal():  # librdkafka refuses a fetch size below this producer's limit.
             forced["message.max.bytes"] = max(1000, min(int(size), 10**6))
         self._consumer = settings.client(Consumer, defaults, forced)

@@ -22,6 +22,8 @@ class Position:
     partition: Partition
     offset: int
     epoch: LeaderEpoch | None = None
+    is_blocked: bool = False
+    """Whether an open transaction holds back the rest, which then counts as no lag."""
 
 
 class Positions:
@@ -51,7 +53,8 @@ class Positions:
         return {self.at[key].partition: self.at[key].offset for key in keys}
 
     def lags(self, ends: Mapping[Key, int]) -> dict[Key, int]:
-        return {key: max(0, end - self.at[key].offset) for key, end in ends.items()}
+        at = self.at
+        return {k: 0 if at[k].is_blocked else max(0, end - at[k].offset) for k, end in ends.items()}
 
     def advance(self, polled: Records) -> list[Fetched[Message]]:
         """Move past these records, dropping those that have come before."""
@@ -65,14 +68,14 @@ class Positions:
                 beside_value = _size_beside_value(records[-1])
                 if beside_value > self.most_beside_value:
                     self.most_beside_value = beside_value
-                at.offset = records[-1].offset() + 1
+                at.offset, at.is_blocked = records[-1].offset() + 1, False
                 size = _size_of_values(records) + beside_value * len(records)
                 epoch = records[-1].leader_epoch()
                 at.epoch = None if epoch is None else LeaderEpoch(epoch, at.offset)
                 fetched.append(Fetched(at.partition, records, at.offset, size, at.epoch))
                 count, total = count + len(records), total + size
         if count:
-            self.most_per_read = max(1, _READ_BYTES * count // (total or 1))
+            self.most_per_read = max(2, _READ_BYTES * count // (total or 1))
             self._recent_records = _DECAY * self._recent_records + count
             self._recent_bytes = _DECAY * self._recent_bytes + total
             self.record_bytes = max(1.0, self._recent_bytes / self._recent_records)

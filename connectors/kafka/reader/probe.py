@@ -7,13 +7,11 @@ topics, to have them on the Consumers that read.
 import json
 import math
 import time
-from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter, sub
 from typing import Any
-
-from confluent_kafka import Message
 
 from connectors.kafka.client.errors import ErrorTracker
 from connectors.kafka.client.settings import Settings
@@ -38,7 +36,10 @@ _INTERVAL, _INTERVAL_PER_PARTITION = 0.005, 15e-6
 
 
 def probe(
-    settings: Settings, errors: ErrorTracker, offsets: Mapping[Partition, int]
+    settings: Settings,
+    errors: ErrorTracker,
+    offsets: Mapping[Partition, int],
+    is_cancelled: Callable[[], bool],
 ) -> Sample | None:
     """None if no record came in time. It blocks, so it has a thread of its own."""
     statistics = _Statistics()
@@ -46,9 +47,8 @@ def probe(
     highest_ids = {partition.topic: partition.id for partition in sorted(offsets)}
     interval = _INTERVAL + _INTERVAL_PER_PARTITION * sum(highest_ids.values())
     one_at_a_time = {
-        "fetch.max.bytes": SMALL_FETCH,
+        "fetch.max.bytes": 2**26,  # So that one large batch leaves the others their shares.
         "max.partition.fetch.bytes": _SHARE,
-        "fetch.wait.max.ms": 100,
         "queued.min.messages": 100,  # The statistics wait in the same queue.
         "queued.max.messages.kbytes": 1,
         # Time enough to take one fetch and its statistics before the next.
@@ -60,12 +60,12 @@ def probe(
     try:
         fetcher.assign(offsets)
         began = time.monotonic()
-        if not (first := _measure(fetcher, statistics, _TIMEOUT)):
+        if not (first := _measure(fetcher, statistics, _TIMEOUT, is_cancelled)):
             return None
         # The first may have begun within a batch, whose earlier records came and do not count.
         # And a report may count a fetch too soon. So two that disagree are settled by a third.
         samples, timeout = [first], 0.2 + 2 * (time.monotonic() - began)
-        while len(samples) < 3 and (sample := _measure(fetcher, statistics, timeout)):
+        while len(samples) < 3 and (sample := _measure(fetcher, statistics, timeout, is_cancelled)):
             samples.append(sample)
             if 1 / _AGREEING < sample.expansion / first.expansion < _AGREEING:
                 break
@@ -76,21 +76,24 @@ def probe(
         in_background(fetcher.close)
 
 
-def _measure(fetcher: Fetcher, statistics: "_Statistics", timeout: float) -> Sample | None:
-    records, deadline = defaultdict[Key, list[Message]](list), time.monotonic() + timeout
+def _measure(
+    fetcher: Fetcher, statistics: "_Statistics", timeout: float, is_cancelled: Callable[[], bool]
+) -> Sample | None:
+    sizes, count, deadline = Counter[Key](), 0, time.monotonic() + timeout
     ended = set[Key]()  # At their end, or unreadable.
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not is_cancelled():
         time.sleep(_INTERVAL)  # Records that are taken as they come would let it fetch again.
         if result := fetcher.poll(_MOST_RECORDS, 0, time.monotonic()):
             for key, part in result.records.items():
-                records[key] += part
+                sizes[key] += estimate_size(part) + RECORD_OVERHEAD * len(part)
+                count += len(part)
             ended.update(map(key_of, result.errors))
         statistics.read_reports()
-        if not records and ended >= fetcher.assigned:
+        if not count and ended >= fetcher.assigned:
             return None
-        if records and statistics.records == sum(map(len, records.values())):
-            fetcher.unassign(fetcher.assigned - records.keys())
-            return statistics.take_sample(records)
+        if count and statistics.records == count:
+            fetcher.unassign(fetcher.assigned - sizes.keys())
+            return statistics.take_sample(sizes)
     return None
 
 
@@ -133,7 +136,7 @@ class _Statistics:
             if not broker["req"].get("Fetch"):  # So far it has sent only metadata.
                 self._before[id] = broker["rxbytes"], 0
 
-    def take_sample(self, records: Mapping[Key, list[Message]]) -> Sample | None:
+    def take_sample(self, came: Mapping[Key, int]) -> Sample | None:
         """None if the leaders have just changed."""
         leaders: dict[Key, int] = {
             (topic, int(id)): partition["broker"]
@@ -143,8 +146,7 @@ class _Statistics:
         }
         expansions, batch, self._sampled_records = [], 0, self._latest["rxmsgs"]
         for id, broker in self._brokers().items():
-            if parts := [part for key, part in records.items() if leaders.get(key) == id]:
-                sizes = [estimate_size(part) + RECORD_OVERHEAD * len(part) for part in parts]
+            if sizes := [size for key, size in came.items() if leaders.get(key) == id]:
                 now = broker["rxbytes"], broker["req"]["Fetch"]
                 fetched, fetches = map(sub, now, self._before.get(id, (0, 0)))
                 if fetched:  # Or else the last sample has counted these bytes.

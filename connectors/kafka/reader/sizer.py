@@ -14,10 +14,10 @@ from connectors.kafka.reader.fetch_size import (
     RECORD_OVERHEAD,
     SMALL_FETCH,
     TURN_BACKOFF,
-    USUAL_PARTITION_FETCH,
     Backlog,
     FetchSize,
     Sample,
+    fits_small_fetches,
     is_worth_changing,
     size_for,
 )
@@ -33,6 +33,7 @@ log = logging.getLogger("discovery")
 _UNMEASURED = Sample(round_trip=0, expansion=1000)
 _PROBE_INTERVAL = 30.0
 _RETRY_AFTER = 5.0
+_RATE_WINDOW = 1.0
 _LONGEST_FETCH = 3.0  # After this long the link counts as too narrow for the fetch.
 _RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
@@ -44,7 +45,7 @@ class Sizer:
         self,
         positions: Positions,
         demand: Callable[[], float],
-        probe: Callable[[Mapping[Partition, int]], Sample | None],
+        probe: Callable[[Mapping[Partition, int], Callable[[], bool]], Sample | None],
         make: Callable[[dict[str, int]], Fetcher],
     ) -> None:
         self.has_failed = False
@@ -52,20 +53,18 @@ class Sizer:
         self._positions, self._demand, self._probe, self._make = positions, demand, probe, make
         self._samples: deque[Sample | None] = deque(maxlen=3)
         self._probed: set[Key] = set()
+        self._admitted: set[Key] = set()
         self._pending: Future[Turns | Sample | None] | None = None
+        self._planned_for: set[Key] = set()
         self._probing: list[Key] = []
-        self._is_early = False
+        self._is_early = self._is_closed = False
         self._probe_at = self._retry_at = 0.0
-        self._bandwidth = math.inf
+        self._bandwidth = self._rate = math.inf
         self._counted = 0, 0.0  # The bytes that have come since a time.
 
     @property
     def has_news(self) -> bool:
         return bool(self._pending and self._pending.done())
-
-    @property
-    def round_trip(self) -> float:
-        return self._sample().round_trip
 
     def probe_early(self, keys: Collection[Key]) -> None:
         """Workers often start with a backlog, and on a long link measuring it takes a while."""
@@ -84,26 +83,31 @@ class Sizer:
                 self.has_failed, self._retry_at = True, now + _RETRY_AFTER
                 return None
             if isinstance(outcome, Turns):
+                self._admitted = self._planned_for
                 return outcome
-            if not self._is_early or (outcome and not ends.keys().isdisjoint(self._probing)):
+            if outcome or not self._is_early:  # An early probe may have met only idle partitions.
                 self._samples.append(outcome)
+                self._probed.update(self._probing)
                 self._probe_at = self._probe_at if outcome else now + _RETRY_AFTER
-                self._probed = (self._probed & ends.keys()).union(self._probing)
-        if not self._pending and now >= self._retry_at:
+        if ends and not self._pending and now >= self._retry_at:
             self._plan(ends, current, now)
         return None
 
-    def admitted(self, keys: Collection[Key], size: FetchSize) -> list[Key]:
-        """Those that are safe to fetch at this size."""
-        return [key for key in keys if key in self._probed or not _is_large(size)]
+    def admitted(self, keys: Collection[Key]) -> list[Key]:
+        """Those for which the present Consumer has been found to fetch no more than is safe."""
+        return [key for key in keys if key in self._admitted]
 
     def note_bytes(self, size: int, now: float) -> None:
         count, since = self._counted
         self._counted = count + size, since
-        if now - since >= _LONGEST_FETCH:
+        if now - since >= _RATE_WINDOW:
             in_memory = count * (1 + RECORD_OVERHEAD / self._positions.record_bytes)
-            rate = in_memory / self._sample().expansion / (now - since)
-            self._bandwidth, self._counted = max(self._bandwidth, rate), (size, now)
+            self._rate = in_memory / self._sample().expansion / (now - since)
+            self._bandwidth, self._counted = max(self._bandwidth, self._rate), (size, now)
+
+    def is_light(self) -> bool:
+        """Whether the records have lately come slowly enough for the live Consumer."""
+        return fits_small_fetches(self._rate, self._sample(), len(self._positions.at))
 
     def note_silence(self, seconds: float, size: FetchSize) -> None:
         """A fetch of this size has been awaited for so long."""
@@ -113,9 +117,10 @@ class Sizer:
     def forget(self) -> None:
         """The Consumer is closed, and the next backlog may be of another kind."""
         self._samples.clear()
-        self._probed.clear()
+        self._probed, self._admitted = set(), set()
 
     def close(self) -> None:
+        self._is_closed = True
         if self._pending:
             self._pending.add_done_callback(_close_if_made)
 
@@ -136,30 +141,36 @@ class Sizer:
         )
         kept = current.size if current and not is_worth_changing(current.size, backlog) else None
         size = kept or size_for(backlog)
-        is_in_doubt = size.per_broker > 2 * SMALL_FETCH or not any(self._samples)
-        is_unsafe = _is_large(size) and not self._probed.issuperset(ends)
-        if not self._samples or is_unsafe or (is_in_doubt and now >= self._probe_at):
-            self._start_probe(ends)
+        is_small = size.per_broker <= 2 * SMALL_FETCH
+        # To measure hundreds of newcomers would take too long. Each then gets the usual size.
+        newcomers = ends.keys() - self._probed - (current.ends.keys() if current else set())
+        has_newcomers = not is_small and 0 < len(newcomers) <= PROBED_PARTITIONS
+        is_stale = now >= self._probe_at and not (is_small and any(self._samples))
+        self._admitted = set(ends) if kept and not has_newcomers else set()
+        if not self._samples or has_newcomers or is_stale:
+            self._start_probe(newcomers if has_newcomers and current else ends)
         elif not kept:
+            self._planned_for = set(ends)
             log.debug("fetching %s for %s", size, backlog)
-            settings = _settings_for(size, positions.record_bytes)
-            self._pending = in_background(lambda: Turns(self._make(settings), size, positions))
+            settings, round_trip = (
+                _settings_for(size, backlog.record_bytes),
+                backlog.sample.round_trip,
+            )
+            self._pending = in_background(
+                lambda: Turns(self._make(settings), size, round_trip, positions)
+            )
 
     def _start_probe(self, keys: Collection[Key]) -> None:
         shuffled = _RANDOM.sample(list(keys), len(keys))
         self._probing = sorted(shuffled, key=self._probed.__contains__)[:PROBED_PARTITIONS]
         self._is_early, self._probe_at = False, time.monotonic() + _PROBE_INTERVAL
         offsets = self._positions.offsets(self._probing)
-        self._pending = in_background(lambda: self._probe(offsets))
+        self._pending = in_background(lambda: self._probe(offsets, lambda: self._is_closed))
 
 
 def _close_if_made(done: Future[Turns | Sample | None]) -> None:
     if not done.exception() and isinstance(made := done.result(), Turns):
         made.fetcher.close()
-
-
-def _is_large(size: FetchSize) -> bool:
-    return size.per_partition > USUAL_PARTITION_FETCH
 
 
 def _settings_for(size: FetchSize, record_bytes: float) -> dict[str, int]:

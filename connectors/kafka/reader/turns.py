@@ -12,6 +12,7 @@ from connectors.kafka.reader.positions import Positions
 _AT_ONCE = 64  # Enough to fill the largest fetch, with the usual size for each.
 _FETCHES_AHEAD = 8  # The assigned partitions' lag must last until the next review.
 _SHORTEST_TURN, _ROUND_TRIPS_PER_TURN = 1.0, 100  # Its end loses what was fetched ahead.
+_PATIENCE, _ROUND_TRIPS_TO_START = 0.2, 8
 
 
 class Turns:
@@ -22,12 +23,17 @@ class Turns:
     So only some partitions are assigned, and the others rest in the order of their next turn.
     """
 
-    def __init__(self, fetcher: Fetcher, size: FetchSize, positions: Positions) -> None:
+    def __init__(
+        self, fetcher: Fetcher, size: FetchSize, round_trip: float, positions: Positions
+    ) -> None:
         self.fetcher, self.size = fetcher, size
         self.ends: dict[Key, int] = {}
         """The last known high watermark of each partition, assigned or resting."""
         self.ended_at: dict[Key, float] = {}
         """Since when each of those that have reached their end has had no record."""
+        self.patience = _PATIENCE + _ROUND_TRIPS_TO_START * round_trip
+        """Partitions that give nothing for so long may have no leader, and hold up no other."""
+        self._turn = max(_SHORTEST_TURN, _ROUND_TRIPS_PER_TURN * round_trip)
         self._positions = positions
         self._resting: dict[Key, None] = {}
         self._served: set[Key] = set()
@@ -45,13 +51,13 @@ class Turns:
             self.ended_at.pop(key, None)
             self._resting.pop(key, None)
 
-    def review(self, now: float, round_trip: float) -> None:
+    def review(self, now: float) -> None:
         """Bring the ends up to date, and let others have a turn if it is time for that."""
         self.ends.update(self.fetcher.high_watermarks(self.fetcher.assigned))
         if not self._resting:
             self._turn_began = now
         elif self.size.prefetch:
-            if now - self._turn_began >= max(_SHORTEST_TURN, _ROUND_TRIPS_PER_TURN * round_trip):
+            if now - self._turn_began >= self._turn:
                 self._turn_began = now
                 self._rest_served()
             self.assign_more()
@@ -66,6 +72,8 @@ class Turns:
             error, key = message.error(), key_of(message)
             if error and error.code() == KafkaError._PARTITION_EOF and key in self.ends:
                 self.ended_at.setdefault(key, now)
+                position = self._positions.at[key]
+                position.is_blocked = position.offset < self.ends[key]
         self._served.update(self.fetcher.assigned.intersection(result.records))
         if result.is_last and not self.size.prefetch:
             self._end_turn(now)
@@ -100,6 +108,10 @@ class Turns:
         for key, lag in self._positions.lags(ends).items():
             if lag <= 1:  # A transaction's marker may be left. The end would take another turn.
                 self.ended_at.setdefault(key, now)
+        if self._served - self.ended_at.keys():
+            self._turn_began = now
+        elif now - self._turn_began > self.patience:  # Only those at their end are being served.
+            self.assign_all()
         is_anyone_unserved = self._is_anyone_unserved()
         if is_anyone_unserved or self._resting:
             self._rest_served()

@@ -13,13 +13,14 @@ from discovery.model.record import R
 from discovery.runtime.waiting import Clock
 from discovery.source import Fetched, OutOfRange
 from discovery.worker.batch_sizer import BatchSizer
-from discovery.worker.fetch.refetching import RefetchAllowance
+from discovery.worker.fetch.refetching import RefetchAllowance, StuckQueues
 from discovery.worker.fetch.retrying_reader import RetryingReader
 
 _MOST_PER_READ = 2000  # Enough to pay for a hand-over, and few enough for the processor's cache.
 _PATIENCE = 0.25  # How long a full channel may keep the partitions with no backlog waiting.
 _BACKLOG = 256  # Records in one read.
 _OUTPUTS_TO_COMMIT = 0.25  # Of the channel. So many do not wait for the commit interval.
+_MOST_HELD_BY_STUCK = 0.5
 _RECOUNT_INTERVAL = 1.0
 
 
@@ -55,6 +56,7 @@ class FetchLoop(Generic[R]):
         self._full_since: float | None = None
         self._recount_at = 0.0
         self._rollbacks_dropped_at = -math.inf
+        self._stuck = StuckQueues[R]()
         self._refetching = RefetchAllowance(channel.capacity)
 
     def step(self, timeout: float) -> None:
@@ -90,7 +92,15 @@ class FetchLoop(Generic[R]):
             return
         self._note_backpressure()
         self._writer.drop_paused()
+        self._drop_stuck()
         self._stage(reader.read_caught_up(self._per_read, self._batch_sizer.demand))
+
+    def _drop_stuck(self) -> None:
+        """Behind a stuck handler, a few partitions would keep every other backlog out."""
+        if self._batch_sizer.slots > 1 and len(self._fetching) > 1:
+            stuck = self._stuck.find(self._channel, self._clock())
+            if self._writer.share_held_by(stuck) > _MOST_HELD_BY_STUCK:
+                self._writer.cut_back_to_one_batch(stuck)
 
     def _wants_backlogs(self) -> bool:
         """They may fill the whole channel only if the application has nothing else to do."""
@@ -174,6 +184,8 @@ class FetchLoop(Generic[R]):
         That costs a second fetch of what was prefetched, so it waits for a likely victim.
         """
         now = self._note_backpressure()
+        if self.reader.keeps_backlogs_apart:
+            self._drop_stuck()
         if self._full_since is None:
             self._full_since = now
         is_urgent = self._channel.has_idle_handler and self._has_starved_queue()

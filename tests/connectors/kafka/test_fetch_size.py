@@ -12,6 +12,7 @@ from connectors.kafka.reader.fetch_size import (
     SMALL_FETCH,
     Backlog,
     Sample,
+    fits_small_fetches,
     is_worth_changing,
     size_for,
 )
@@ -82,10 +83,16 @@ def test_a_fetch_takes_about_a_second_of_a_narrow_link():
         pytest.param({}, {"demand": 500}, id="the handler slows down"),
         pytest.param({}, {"expansion": 10, "lag": 1}, id="the records compress better"),
         pytest.param({"partitions": 1000}, {"partitions": 1}, id="one backlog is left"),
+        pytest.param({"partitions": 1}, {"partitions": 100}, id="too many to measure"),
     ],
 )
 def test_a_size_follows_a_real_change(before, after):
     assert is_worth_changing(size_for(backlog(**before)), backlog(**after))
+
+
+def test_a_steady_flow_needs_large_fetches_only_on_a_long_link():
+    fits = [fits_small_fetches(5 * MB, Sample(seconds, 1.3), 10) for seconds in (1e-4, 0.02)]
+    assert fits == [True, False]
 
 
 def test_the_last_of_a_backlog_is_not_worth_a_larger_fetch():
