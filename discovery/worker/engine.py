@@ -60,7 +60,7 @@ class Engine(Generic[R]):
     ) -> None:
         if on_event and (not callable(on_event) or inspect.iscoroutinefunction(on_event)):
             raise ConfigError("on_event must be a plain function that takes an event")
-        self.config, tuning = config, config.tuning
+        self.config, tuning, self.clock = config, config.tuning, clock
         self.connection = connection = config.source.connection(
             *(config.topics, config.shard, config.rule),
             deletion_grace=tuning.deletion_grace,
@@ -192,8 +192,8 @@ class Engine(Generic[R]):
         )
 
     def note_handled(self, batch: BufferedBatch[R], began: float) -> None:
-        """The application has had `batch` since that monotonic time. From any thread."""
-        queue, outcome, seconds = batch.queue, batch.outcome.value, time.monotonic() - began
+        """The application has had `batch` since that time by `clock`. From any thread."""
+        queue, outcome, seconds = batch.queue, batch.outcome.value, self.clock() - began
         sent = outcome.size.bytes if isinstance(outcome, PendingOutputs) else 0
         queue.last_batch = self.batch_sizer.note(queue.last_batch, len(batch), seconds, sent)
 

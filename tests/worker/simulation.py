@@ -83,6 +83,18 @@ class Fleet(RuleBasedStateMachine):
         for id in range(partitions):
             self.produce(topic, id, 2 + partitions)
 
+    @rule(number=numbers)
+    def recreate_under_a_reader(self, number):
+        """The new log has grown past the reader's position before any discovery round."""
+        if (worker := self.worker(number)) and (batches := self.take(worker, 1)):
+            self.handle(worker, *batches)
+            topic, id = batches[0].partition.topic, batches[0].partition.id
+            self.recreate(topic, id + 1)
+            self.produce(topic, id, 15)
+            for _ in range(3):
+                for batch in self.take(worker, 1):
+                    self.handle(worker, batch)
+
     @rule(topic=topics)
     def delete(self, topic):
         if topic in self.cluster.topics:

@@ -10,9 +10,10 @@ from discovery import Commit, DataLossError
 from discovery.channel import PartitionQueue
 from discovery.channel.writer import ChannelWriter
 from discovery.group.claims import Verdict, judge
+from discovery.runtime import scheduler
 from discovery.runtime.waiting import JITTER
 from discovery.worker.control import claim_keeper, renewals
-from discovery.worker.control.assignment import Assignment
+from discovery.worker.control.assignment import Assignment, OwnedPartition
 from discovery.worker.control.commit_task import CommitTask
 from discovery.worker.control.committer import Committer
 from discovery.worker.control.discovery_task import DiscoveryTask
@@ -24,6 +25,14 @@ from tests.worker.simulation import MODES, Fleet
 
 register_random(JITTER)
 RUN = settings(max_examples=100, stateful_step_count=60)
+
+
+@pytest.fixture(autouse=True)
+def _repeatable(monkeypatch):
+    """A failure is run again, and must not depend on addresses in memory or on CPU time."""
+    for kind in (PartitionQueue, OwnedPartition):
+        monkeypatch.setattr(kind, "__hash__", lambda each: hash(each.partition))
+    monkeypatch.setattr(scheduler, "cpu_time", lambda: 0.0)
 
 
 def fleet_in(mode):
@@ -110,6 +119,6 @@ PLANTED = {
 @pytest.mark.parametrize(("mode", "target", "name", "fault"), PLANTED.values(), ids=list(PLANTED))
 def test_the_simulation_catches_a_worker_that(monkeypatch, mode, target, name, fault):
     monkeypatch.setattr(target, name, fault)
-    unshrunk = settings(RUN, max_examples=1000, phases=[Phase.generate], report_multiple_bugs=False)
+    unshrunk = settings(RUN, max_examples=2000, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises((AssertionError, DataLossError)):
         run_state_machine_as_test(fleet_in(mode), settings=unshrunk)

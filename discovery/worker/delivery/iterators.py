@@ -1,6 +1,5 @@
 """`for`, `async for` and `poll`: the ways in which the application takes batches itself."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Generic
@@ -41,7 +40,7 @@ class Iterators(Generic[R]):
         receipts = self.begin()
         look = partial(self._look, receipts)
         while not isinstance(batch := self._notifier.wait_for(look), bool):
-            began = time.monotonic()
+            began = self._engine.clock()
             yield batch
             self._finish(batch, began, receipts)
 
@@ -51,7 +50,7 @@ class Iterators(Generic[R]):
         receipts = self.begin()
         look = partial(self._look, receipts)
         while not isinstance(batch := await wait_for(self._notifier, look), bool):
-            began = time.monotonic()
+            began = self._engine.clock()
             yield batch
             self._finish(batch, began, receipts)
 
@@ -64,7 +63,7 @@ class Iterators(Generic[R]):
         try:
             self._notifier.wait_for(partial(self._look, taken), timeout)
             if taken:
-                self._polled = taken[0], time.monotonic()
+                self._polled = taken[0], self._engine.clock()
         except BaseException:
             _roll_back(taken)
             raise

@@ -6,7 +6,6 @@ them to their end with no event loop.
 
 import inspect
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -82,7 +81,7 @@ class RetryPolicy(Generic[R]):
 
     async def settle(self, batch: BufferedBatch[R]) -> None:
         """Finish `batch`, or note the error and roll it back."""
-        began = time.monotonic()
+        began = self.engine.clock()
         try:
             batch.outputs = await self._handle(batch)
         except Abandoned:
