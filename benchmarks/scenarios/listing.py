@@ -112,7 +112,7 @@ def _cost(work, runs: int) -> float:
 
 
 def _idle_share(servers: str, cost: float, scale: float) -> str:
-    seconds = max(10 * scale, 170 * cost)  # Two rounds, however far they are stretched.
+    seconds = max(10 * scale, 170 * cost)  # Five rounds, however far they are stretched.
     with OURS.start(servers, PATTERN, shard=(SHARD.index, SHARD.count)) as running:
         time.sleep(max(2, 10 * cost))
         began = running.cpu_seconds()

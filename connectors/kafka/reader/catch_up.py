@@ -41,6 +41,7 @@ class CatchUpFetcher:
         self._parked: set[Key] = set()  # Those of them that no Consumer reads meanwhile.
         self._live_bytes = 0
         self._is_live_next = True
+        self._is_crowded = False  # Whether the channel had no room for backlogs at the last poll.
         self._probe_at: float | None = None  # Unless the first answer comes sooner.
         self._review_live_at = self._review_backlogs_at = self._move_at = self._heard_at = 0.0
 
@@ -61,7 +62,8 @@ class CatchUpFetcher:
         if self._probe_at and now >= self._probe_at and self._positions.at:
             self._probe_at = math.inf
             self._sizer.probe_early(self._positions.at.keys())
-        self._review_backlogs(now, is_crowded=False)
+        self._is_crowded = False
+        self._review_backlogs(now)
         if not (self.backlogs and self.backlogs.ends):
             timeout = min(timeout, SHARED_WAIT) if self._waiting else timeout
             return self._live.poll(limit, timeout, now)
@@ -75,10 +77,8 @@ class CatchUpFetcher:
 
     def poll_live(self, limit: int, now: float) -> PollResult | None:
         """Poll only the partitions that have no backlog. Never waits."""
-        self._heard_at = now
-        if self._live_bytes and now >= self._review_live_at:
-            self._review_live(now, _LAG_WHEN_CROWDED, _LAG_WHEN_CROWDED)
-        self._review_backlogs(now, is_crowded=True)
+        self._heard_at, self._is_crowded = now, True
+        self._review_backlogs(now)
         if unparked := self._waiting.keys() - self._parked:  # Or they would fill the channel.
             self._live.unassign(unparked)
             self._parked |= unparked
@@ -93,8 +93,12 @@ class CatchUpFetcher:
             return
         self._live_bytes += size
         self._probe_at = math.inf
-        is_busy = self._live_bytes >= (SMALL_FETCH // 4 if result.is_last else _LARGEST_BATCH)
-        if is_busy and now >= self._review_live_at:
+        # Only just after a read, or records that wait in the client would pass for lag.
+        if not (size and now >= self._review_live_at):
+            return
+        if self._is_crowded:
+            self._review_live(now, _LAG_WHEN_CROWDED, _LAG_WHEN_CROWDED)
+        elif self._live_bytes >= (SMALL_FETCH // 4 if result.is_last else _LARGEST_BATCH):
             record = self._positions.record_bytes
             self._review_live(now, _WORTH_A_CONSUMER / record, SMALL_FETCH / record)
 
@@ -114,12 +118,12 @@ class CatchUpFetcher:
         self._live_bytes, self._review_live_at = 0, now + _rest_for(ends)
         self._review_backlogs_at = 0.0
 
-    def _review_backlogs(self, now: float, *, is_crowded: bool) -> None:
+    def _review_backlogs(self, now: float) -> None:
         is_due = (self._waiting or self.backlogs) and now >= self._review_backlogs_at
         if not (is_due or self._sizer.has_news):
             return
         if self.backlogs:
-            self._move_to_live(self.backlogs, now, is_crowded=is_crowded)
+            self._move_to_live(self.backlogs, now)
         ends = self._waiting | (self.backlogs.ends if self.backlogs else {})
         if new := self._sizer.poll(ends, self.backlogs, now):
             self._replace_backlogs(new, now)
@@ -137,7 +141,7 @@ class CatchUpFetcher:
             self._waiting, self._parked = {}, set()
         self._review_backlogs_at = now + _rest_for(backlogs.fetcher.assigned if backlogs else ())
 
-    def _move_to_live(self, backlogs: Turns, now: float, *, is_crowded: bool) -> None:
+    def _move_to_live(self, backlogs: Turns, now: float) -> None:
         """Those that have reached their end stay only while they need the larger fetches.
 
         Beside a backlog, the client may fetch only them, and the backlog then sits out their wait.
@@ -146,7 +150,7 @@ class CatchUpFetcher:
             return
         self._move_at = now + _MOVE_TOGETHER
         lag = sum(self._positions.lags(backlogs.ends).values()) * self._positions.record_bytes
-        is_deep = is_crowded or lag > _DEEP_FETCHES * backlogs.size.memory
+        is_deep = self._is_crowded or lag > _DEEP_FETCHES * backlogs.size.memory
         idle_since = now if is_deep or self._sizer.is_light() else now - _IDLE_AFTER
         if keys := [key for key, ended_at in backlogs.ended_at.items() if ended_at <= idle_since]:
             backlogs.remove(keys)

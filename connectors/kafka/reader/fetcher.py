@@ -36,6 +36,7 @@ _FORCED = {
     "auto.offset.reset": "error",
     "enable.partition.eof": True,  # Its offset is past any trailing transaction markers.
 }
+_CONNECT_TIMEOUT = 0.2
 _STEP = 500
 _READS_KEPT = 3  # By then an application that keeps up has finished with them.
 _LOOK_AGAIN_AFTER = 0.5
@@ -88,6 +89,11 @@ class Fetcher:
             self._look_up(new)
             # Should that broker lag behind, the client's own next look would be 10 s away.
             self._second_lookups.append((time.monotonic() + _LOOK_AGAIN_AFTER, new))
+
+    def connect(self, key: Key) -> None:
+        """Reach this partition's leader ahead of the first fetch, if that can be done quickly."""
+        with suppress(KafkaException):  # The fetch will meet the same failure, and report it.
+            self._consumer.offsets_for_times([TopicPartition(*key, -1)], _CONNECT_TIMEOUT)  # type: ignore[arg-type]
 
     def unassign(self, keys: Iterable[Key]) -> None:
         if held := self.assigned.intersection(keys):

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 from connectors.kafka.reader.fetch_size import (
     PROBED_PARTITIONS,
@@ -33,6 +34,7 @@ log = logging.getLogger("discovery")
 _UNMEASURED = Sample(round_trip=0, expansion=1000)
 _PROBE_INTERVAL = 30.0
 _RETRY_AFTER = 5.0
+_SHORT_LINK = 0.005
 _RATE_WINDOW = 1.0
 _LONGEST_FETCH = 3.0  # After this long the link counts as too narrow for the fetch.
 _RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
@@ -152,13 +154,14 @@ class Sizer:
         elif not kept:
             self._planned_for = set(ends)
             log.debug("fetching %s for %s", size, backlog)
-            settings, round_trip = (
-                _settings_for(size, backlog.record_bytes),
-                backlog.sample.round_trip,
-            )
-            self._pending = in_background(
-                lambda: Turns(self._make(settings), size, round_trip, positions)
-            )
+            self._pending = in_background(partial(self._new_turns, size, backlog, next(iter(ends))))
+
+    def _new_turns(self, size: FetchSize, backlog: Backlog, first: Key) -> Turns:
+        """On a thread of its own."""
+        fetcher = self._make(_settings_for(size, backlog.record_bytes))
+        if backlog.sample.round_trip < _SHORT_LINK:  # The old Consumer reads on quickly meanwhile.
+            fetcher.connect(first)
+        return Turns(fetcher, size, backlog.sample.round_trip, self._positions)
 
     def _start_probe(self, keys: Collection[Key]) -> None:
         shuffled = _RANDOM.sample(list(keys), len(keys))

@@ -1,5 +1,6 @@
 """Which of the partitions with a backlog are being fetched just now."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from confluent_kafka import KafkaError
@@ -12,6 +13,7 @@ from connectors.kafka.reader.positions import Positions
 _AT_ONCE = 64  # Enough to fill the largest fetch, with the usual size for each.
 _FETCHES_AHEAD = 8  # The assigned partitions' lag must last until the next review.
 _SHORTEST_TURN, _ROUND_TRIPS_PER_TURN = 1.0, 100  # Its end loses what was fetched ahead.
+_LEAST_TURN_BYTES = 2**13  # A partition that gets less has left room in the fetch for the others.
 _PATIENCE, _ROUND_TRIPS_TO_START = 0.2, 8
 
 
@@ -37,6 +39,7 @@ class Turns:
         self._positions = positions
         self._resting: dict[Key, None] = {}
         self._served: set[Key] = set()
+        self._records = Counter[Key]()  # Of those that have had less than a turn.
         self._turn_began = 0.0
 
     def add(self, ends: Mapping[Key, int]) -> None:
@@ -50,6 +53,7 @@ class Turns:
             self.ends.pop(key, None)
             self.ended_at.pop(key, None)
             self._resting.pop(key, None)
+            self._records.pop(key, None)
 
     def review(self, now: float) -> None:
         """Bring the ends up to date, and let others have a turn if it is time for that."""
@@ -74,7 +78,12 @@ class Turns:
                 self.ended_at.setdefault(key, now)
                 position = self._positions.at[key]
                 position.is_blocked = position.offset < self.ends[key]
-        self._served.update(self.fetcher.assigned.intersection(result.records))
+        enough = _LEAST_TURN_BYTES / self._positions.record_bytes
+        for key in self.fetcher.assigned.intersection(result.records):
+            self._records[key] += len(result.records[key])
+            if self._records[key] >= enough:
+                self._served.add(key)
+                del self._records[key]
         if result.is_last and not self.size.prefetch:
             self._end_turn(now)
 
