@@ -50,7 +50,7 @@ def run(job, sink):
         worker.run(lambda batch: sink([record.value() for record in batch]))
 
 
-def threaded(job, sink):
+def threaded(job, sink, is_slow=lambda batch: True):
     """With a nap, the handler waits as it would for a database."""
     import threading
     import time
@@ -58,7 +58,7 @@ def threaded(job, sink):
     lock = threading.Lock()
 
     def handle(batch):
-        if job.nap:
+        if job.nap and is_slow(batch):
             time.sleep(job.nap * len(batch) / 1000)
         with lock:
             sink([record.value() for record in batch])
@@ -74,19 +74,15 @@ def slow_at_first(job, sink):
 
     lock, slow_until = threading.Lock(), None
 
-    def handle(batch):
+    def is_slow(batch):
         nonlocal slow_until
         with lock:
             slow_until = slow_until or time.monotonic() + job.slow_seconds
             if slow := time.monotonic() < slow_until:
                 print("slow", len(batch), flush=True)
-        if slow:
-            time.sleep(job.nap * len(batch) / 1000)
-        with lock:
-            sink([record.value() for record in batch])
+        return slow
 
-    with _worker(job) as worker:
-        worker.run(handle, threads=job.threads)
+    threaded(job, sink, is_slow)
 
 
 def sending(job, sink):

@@ -14,7 +14,7 @@ from discovery.source import Fetched, LeaderEpoch, header_pairs
 _READ_BYTES = 2**21  # Enough to pay for the hand-over to the application's thread.
 _DECAY = 0.9
 _SAMPLE_FROM, _STRIDE = 128, 13
-_RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
+RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
 
 @dataclass(slots=True)
@@ -65,11 +65,10 @@ class Positions:
             if records[0].offset() < at.offset:
                 records = records[bisect_left(records, at.offset, key=lambda r: r.offset()) :]
             if records:
-                beside_value = _size_beside_value(records[-1])
+                size, beside_value = estimate_size(records)
                 if beside_value > self.most_beside_value:
                     self.most_beside_value = beside_value
                 at.offset, at.is_blocked = records[-1].offset() + 1, False
-                size = _size_of_values(records) + beside_value * len(records)
                 epoch = records[-1].leader_epoch()
                 at.epoch = None if epoch is None else LeaderEpoch(epoch, at.offset)
                 fetched.append(Fetched(at.partition, records, at.offset, size, at.epoch))
@@ -82,9 +81,10 @@ class Positions:
         return fetched
 
 
-def estimate_size(records: list[Message]) -> int:
-    """The values' bytes come from a sample, and those of keys and headers from the last record."""
-    return _size_of_values(records) + _size_beside_value(records[-1]) * len(records)
+def estimate_size(records: list[Message]) -> tuple[int, int]:
+    """Their bytes in all, and those of the last one's key and headers, which count for each."""
+    beside_value = _size_beside_value(records[-1])
+    return _size_of_values(records) + beside_value * len(records), beside_value
 
 
 def _size_beside_value(record: Message) -> int:
@@ -98,5 +98,5 @@ def _size_of_values(records: list[Message]) -> int:
     if (count := len(records)) < _SAMPLE_FROM:
         return sum(map(len, records))
     # A random start, so that no rhythm in the sizes can hide the large records.
-    sample = records[_RANDOM.randrange(_STRIDE) :: _STRIDE]
+    sample = records[RANDOM.randrange(_STRIDE) :: _STRIDE]
     return sum(map(len, sample)) * count // len(sample)

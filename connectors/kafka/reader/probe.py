@@ -85,7 +85,8 @@ def _measure(
         time.sleep(_INTERVAL)  # Records that are taken as they come would let it fetch again.
         if result := fetcher.poll(_MOST_RECORDS, 0, time.monotonic()):
             for key, part in result.records.items():
-                sizes[key] += estimate_size(part) + RECORD_OVERHEAD * len(part)
+                size, _ = estimate_size(part)
+                sizes[key] += size + RECORD_OVERHEAD * len(part)
                 count += len(part)
             ended.update(map(key_of, result.errors))
         statistics.read_reports()

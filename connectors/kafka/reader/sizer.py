@@ -2,7 +2,6 @@
 
 import logging
 import math
-import random
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
@@ -24,7 +23,7 @@ from connectors.kafka.reader.fetch_size import (
 )
 from connectors.kafka.reader.fetcher import Fetcher
 from connectors.kafka.reader.poll_result import Key
-from connectors.kafka.reader.positions import Positions
+from connectors.kafka.reader.positions import RANDOM, Positions
 from connectors.kafka.reader.turns import Turns
 from discovery import Partition, TransientError
 from discovery.source import in_background
@@ -37,7 +36,6 @@ _RETRY_AFTER = 5.0
 _SHORT_LINK = 0.005
 _RATE_WINDOW = 1.0
 _LONGEST_FETCH = 3.0  # After this long the link counts as too narrow for the fetch.
-_RANDOM = random.Random()  # Its own, so as not to disturb an application that seeds `random`.
 
 
 class Sizer:
@@ -164,7 +162,7 @@ class Sizer:
         return Turns(fetcher, size, backlog.sample.round_trip, self._positions)
 
     def _start_probe(self, keys: Collection[Key]) -> None:
-        shuffled = _RANDOM.sample(list(keys), len(keys))
+        shuffled = RANDOM.sample(list(keys), len(keys))
         self._probing = sorted(shuffled, key=self._probed.__contains__)[:PROBED_PARTITIONS]
         self._is_early, self._probe_at = False, time.monotonic() + _PROBE_INTERVAL
         offsets = self._positions.offsets(self._probing)
